@@ -26,7 +26,8 @@ def trainers(config, workdir, *, hosts, devices):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     flags = [f"--config.{key}={value}" for key, value in to_flat(config).items()]
     command = [sys.executable, "-m", "causalgan_jax.main", f"--workdir={workdir}", *flags]
-    shared = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": str(hosts)}
+    shared = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    shared |= {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": str(hosts)}
     processes = [subprocess.Popen(command, env=os.environ | shared | {"JAX_PROCESS_ID": str(i)}) for i in range(hosts)]
     try:
         yield processes

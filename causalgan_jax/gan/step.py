@@ -42,7 +42,8 @@ def gan_stage(
 ) -> Stage:
     """`codes` are the labels of one epoch; batches hold `pixels` and their `codes`."""
     offsets = fit_offsets(encoding, codes) if recipe.offsets else lambda codes: jnp.zeros((1, 1))
-    centre, neighbours = encoding.mean_features(codes), fit_neighbours(encoding, codes)
+    neighbours = fit_neighbours(encoding, codes) if recipe.intervene_every else lambda codes: jnp.stack([codes, codes])
+    centre = encoding.mean_features(codes)
     game = Game(recipe, generator, encoding, centre, offsets, neighbours, draw_labels, flip, average)
     return Stage(game.init, game.step)
 
