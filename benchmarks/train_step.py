@@ -84,10 +84,8 @@ def matrix_rate(dtype):
     import jax
 
     side = 2048 if jax.default_backend() == "cpu" else 8192
-    matrix, product = (
-        jax.numpy.ones((side, side), dtype),
-        jax.jit(lambda a: jax.lax.dot(a, a, preferred_element_type="float32")),
-    )
+    matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)  # a GPU is faster on constants
+    product = jax.jit(lambda a: jax.lax.dot(a, a, preferred_element_type="float32"))
     return 2 * side**3 / min(timed(lambda: product(matrix).block_until_ready())[1] for _ in range(6))
 
 
