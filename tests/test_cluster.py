@@ -115,9 +115,12 @@ def test_joining_after_jax_was_used_is_explained(monkeypatch):
 
 PEER = """
 import os, signal
-import numpy as np
-from jax.experimental import multihost_utils
+from causalgan_jax.errors import ConfigError, RunError
 from causalgan_jax.training.cluster import join_cluster
+from causalgan_jax.training.devices import on_first_host
+
+def refuse():
+    raise ConfigError("refusé\\nby host " + os.environ["JAX_PROCESS_ID"])
 
 heard = []
 signal.signal(signal.SIGTERM, lambda *_: heard.append(1))
@@ -125,11 +128,14 @@ join_cluster()
 join_cluster()
 if os.environ["JAX_PROCESS_ID"] == "1":
     signal.raise_signal(signal.SIGTERM)
-print("votes", multihost_utils.process_allgather(np.int32(len(heard))).tolist())
+try:
+    on_first_host(refuse)
+except RunError as error:
+    print(ascii(str(error)), "signals:", len(heard))
 """
 
 
-def test_two_real_processes_exchange_data_keep_sigterm_and_exit():
+def test_two_real_processes_share_an_error_keep_sigterm_and_exit():
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
     shared = {
@@ -153,5 +159,7 @@ def test_two_real_processes_exchange_data_keep_sigterm_and_exit():
     finally:
         for peer in peers:
             peer.kill()
+            peer.communicate()
     assert [peer.returncode for peer in peers] == [0, 0]
-    assert all("votes [0, 1]" in output for output in outputs)
+    for signals, output in enumerate(outputs):
+        assert rf"'refus\xe9\nby host 0' signals: {signals}" in output

@@ -1,5 +1,6 @@
 """Data parallelism. No other module knows how many devices or hosts there are."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental import multihost_utils
 from jaxtyping import Array, Int
 
 from causalgan_jax.errors import CausalGanError, ConfigError, RunError
@@ -107,7 +107,19 @@ def on_first_host(action: Callable[[], object]) -> None:
             action()
         except CausalGanError as error:
             message = str(error)
-    padded = np.frombuffer(message.encode()[:MESSAGE_BYTES].ljust(MESSAGE_BYTES), np.uint8)
-    message = multihost_utils.broadcast_one_to_all(padded).astype(np.uint8).tobytes().decode(errors="ignore").strip()
+    message = _from_first_host(message)
     if message:
         raise RunError(message)
+
+
+def _from_first_host(text: str) -> str:
+    """The other hosts must give no text."""
+    padded = np.frombuffer(text.encode()[:MESSAGE_BYTES].ljust(MESSAGE_BYTES, b"\0"), np.uint8)
+    shared = _highest(np.tile(padded.astype(np.int32), (jax.local_device_count(), 1)))
+    # JAX's own broadcast waits for one device only. A host that then exits can leave its peer connecting for ever.
+    return to_host(jax.block_until_ready(shared)).astype(np.uint8).tobytes().rstrip(b"\0").decode(errors="ignore")
+
+
+@functools.partial(jax.pmap, axis_name=AXIS, out_axes=None)
+def _highest(values: Int[Array, " n"]) -> Int[Array, " n"]:
+    return lax.pmax(values, AXIS)
