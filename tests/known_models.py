@@ -12,6 +12,8 @@ from causalgan_jax.labels.kinds import Binary
 from causalgan_jax.labels.support import Support
 from causalgan_jax.model import Model
 
+_outputs = jax.jit(Controller.outputs, static_argnums=0)
+
 
 def random_model(graph, seed=0, kinds=(), strength=1.0):
     graph, kinds = read_graph(graph), {label.name: label for label in kinds}
@@ -37,7 +39,7 @@ def conditional_table(model, name):
     settings = list(itertools.product(*(range(len(model.labels[parent].categories)) for parent in parents)))
     codes = np.zeros((len(model.labels), len(settings)), np.float32)
     codes[list(parents)] = np.reshape(settings, (len(settings), len(parents))).T
-    logits = np.asarray(jax.jit(model.controller.outputs)(model.controller_params, codes), float)[index]
+    logits = np.asarray(_outputs(model.controller, model.controller_params, codes), float)[index]
     if isinstance(model.labels[index], Binary):
         return special.expit([-logits[:, 0], logits[:, 0]])
     return special.softmax(logits[:, : model.labels[index].width], axis=1).T

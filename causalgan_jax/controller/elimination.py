@@ -7,9 +7,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from causalgan_jax.controller.evidence import Evidence
+from causalgan_jax.controller.mechanisms import Mechanism
 from causalgan_jax.controller.network import Controller
 from causalgan_jax.labels.kinds import Categorical
 from causalgan_jax.stage import Tree
@@ -56,11 +57,52 @@ def plan(controller: Controller, evidence: Evidence) -> Plan | None:
     return Plan(tuple(sorted(sizes.items())), factors, tuple(order))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def eliminate(controller: Controller, plan: Plan, params: Tree, evidence: Evidence) -> tuple[Array, list[Array]]:
     """The log-probability of the evidence, and the table from which each unknown was summed out."""
+    sizes, known = dict(plan.sizes), evidence.mask(evidence.known)
+    factors = [
+        _factor(
+            controller,
+            controller.mechanisms[index],
+            tuple(sizes[i] for i in scope),
+            params,
+            (evidence.low, evidence.high),
+            known,
+            np.array(scope, np.int32),
+            index,
+        )
+        for index, scope in plan.factors
+    ]
+    return _sum_out(plan, factors)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _factor(
+    controller: Controller,
+    mechanism: Mechanism,
+    shape: tuple[int, ...],
+    params: Tree,
+    bounds: tuple[Float[Array, " labels"], Float[Array, " labels"]],
+    known: Bool[Array, " labels"],
+    scope: Int[Array, " unknowns"],
+    index: Int[Array, ""],
+) -> Array:
+    """log P(label | parents), for every setting of the unknowns in its scope.
+
+    The label and its scope are data, so that all factors of one shape, in all questions, share a program.
+    """
+    cells = math.prod(shape)
+    settings = jnp.indices(shape, jnp.float32).reshape(len(shape), cells)
+    codes = jnp.broadcast_to(jnp.where(known, bounds[0], 0)[:, None], (len(known), cells)).at[scope].set(settings)
+    low, high = (jnp.where((scope == index).any(), codes[index], end[index]) for end in bounds)
+    outputs = controller.node_outputs(params, index, codes)[:, : mechanism.outputs]
+    return mechanism.log_mass(outputs, low, high).reshape(shape)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _sum_out(plan: Plan, log_chances: list[Array]) -> tuple[Array, list[Array]]:
     sizes = dict(plan.sizes)
-    factors = [(scope, _factor(controller, params, evidence, index, scope, sizes)) for index, scope in plan.factors]
+    factors = [(scope, table) for (_, scope), table in zip(plan.factors, log_chances, strict=True)]
     tables = []
     for index, joint in plan.order:
         used = [
@@ -70,24 +112,6 @@ def eliminate(controller: Controller, plan: Plan, params: Tree, evidence: Eviden
         factors = [factor for factor in factors if index not in factor[0]]
         factors.append((tuple(i for i in joint if i != index), jax.nn.logsumexp(tables[-1], axis=joint.index(index))))
     return sum((table for _, table in factors), jnp.zeros(())), tables
-
-
-def _factor(
-    controller: Controller, params: Tree, evidence: Evidence, index: int, scope: Scope, sizes: dict[int, int]
-) -> Array:
-    """log P(label | parents), for every setting of the unknowns in its scope."""
-    shape = [sizes[i] for i in scope]
-    cells = math.prod(shape)
-    codes = jnp.broadcast_to(
-        jnp.where(evidence.mask(evidence.known), evidence.low, 0)[:, None], (len(evidence.low), cells)
-    )
-    if scope:
-        codes = codes.at[np.array(scope)].set(jnp.indices(shape, jnp.float32).reshape(len(scope), cells))
-    low, high = (
-        codes[index] if index in scope else jnp.full(cells, end[index]) for end in (evidence.low, evidence.high)
-    )
-    outputs = controller.node_outputs(params, index, codes)
-    return controller.mechanisms[index].log_mass(outputs, low, high).reshape(shape)
 
 
 def draw_unknowns(plan: Plan, tables: list[Array], keys: Array) -> dict[int, Float[Array, " n"]]:

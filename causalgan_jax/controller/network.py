@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from causalgan_jax.controller.mechanisms import Mechanism, mechanism_for
 from causalgan_jax.graph import Graph
@@ -103,9 +103,9 @@ class Controller:
         """Every node at once, given all its parents."""
         return jax.vmap(self._apply, in_axes=(0, 0, None))(params, self.wiring, codes)
 
-    def node_outputs(self, params: Tree, index: int, codes: Columns) -> Float[Array, "n outputs"]:
-        node, wiring = jax.tree.map(lambda stack: stack[index], (params, self.wiring))
-        return self._apply(node, wiring, codes)[:, : self.mechanisms[index].outputs]
+    def node_outputs(self, params: Tree, index: Int[Array, ""], codes: Columns) -> Float[Array, "n outputs"]:
+        node, wiring = jax.tree.map(lambda stack: jnp.asarray(stack)[index], (params, self.wiring))
+        return self._apply(node, wiring, codes)
 
     def walk(
         self, params: Tree, n: int, visit: Callable[..., tuple[Array, Any]], per_label: Tree
