@@ -27,6 +27,7 @@ def trainers(config, workdir, *, hosts, devices):
     flags = [f"--config.{key}={value}" for key, value in to_flat(config).items()]
     command = [sys.executable, "-m", "causalgan_jax.main", f"--workdir={workdir}", *flags]
     shared = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    shared["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # no cache serves these processes, and they run briefly
     shared |= {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": str(hosts)}
     processes = [subprocess.Popen(command, env=os.environ | shared | {"JAX_PROCESS_ID": str(i)}) for i in range(hosts)]
     try:

@@ -46,7 +46,8 @@ class Loop:
         """Trains from the last checkpoint to `job.steps`. Returns the state, in NumPy, and its step."""
         key = jax.random.fold_in(jax.random.key(self.seed), zlib.crc32(job.name.encode()) >> 1)
         init_key, step_key = jax.random.split(key)
-        init = jax.jit(job.stage.init)
+        # It runs once, and optimising it fully would take as long as compiling the step.
+        init = jax.jit(job.stage.init, compiler_options={"xla_backend_optimization_level": 1})
         restored = job.checkpoints.restore(init.eval_shape(init_key)) if job.checkpoints else None
         step, state = restored or (0, devices.to_host(init(init_key)))
         if step >= job.steps:
