@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import causalgan_jax as cg
+from causalgan_jax import pipeline
 from causalgan_jax.controller.network import Controller
+from causalgan_jax.data import demo
 from causalgan_jax.data.dataset import Dataset, Images
 from causalgan_jax.evaluation import measures, scores
 from causalgan_jax.evaluation.copying import nearest_training_images
@@ -234,3 +236,15 @@ def test_the_judge_learns_what_is_visible_from_training_images_and_is_kept(confi
 def test_too_few_images_are_refused(tmp_path, n):
     with pytest.raises(cg.ConfigError, match="at least 4"):
         cg.evaluate(tmp_path, n=n)
+
+
+def test_the_judge_sees_a_mustache_on_a_truly_drawn_woman_which_the_data_lacks(tmp_path):
+    config = cg.get_config("demo")
+    config.seed = 3  # without hidden tiles, this seed's judge misses one in ten
+    dataset = pipeline.prepare(config, read_graph(config.graph))
+    judge = obtain_judge(config, dataset, 1000, RunFolder(tmp_path), Loop(config.seed, 1000, 1000))
+    column = [label.name for label in dataset.labels].index("Mustache")
+    labels, looks = demo.demo_people(400, seed=7)
+    for value in (0, 1):
+        women = labels | {"Male": np.zeros(400), "Mustache": np.full(400, value)}
+        assert np.mean(judge.read(demo.draw_faces(women, looks, 32))[:, column] == value) > 0.97

@@ -18,6 +18,9 @@ from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.stage import Average, Batch, Metrics, Stage, Tree, descend, learner, stream
 
 CHUNK = 64
+# No real image shows a mustache amid long hair, so nothing else stops the hair from counting against one.
+WEIGHT_DECAY = 1.0
+HIDDEN_SHARE, TILES = 0.25, 4  # in training, this share of TILES x TILES tiles is greyed out
 
 
 class Classifier(nn.Module):
@@ -47,7 +50,7 @@ def judge_stage(
     classifier: Classifier, encoding: Encoding, offsets: Offsets, *, steps: int, flip: bool, average: Average
 ) -> Stage:
     """The offsets supply what the other labels say about each, so the network learns only what the image adds."""
-    optimizer = optax.adamw(optax.warmup_cosine_decay_schedule(0, 3e-3, steps // 20, steps), weight_decay=0.05)
+    optimizer = optax.adamw(optax.warmup_cosine_decay_schedule(0, 3e-3, steps // 20, steps), weight_decay=WEIGHT_DECAY)
     form = classifier.architecture
 
     def init(key: Array) -> Tree:
@@ -59,10 +62,16 @@ def judge_stage(
     def step(state: Tree, batch: Batch) -> tuple[Tree, Metrics]:
         photos = to_pictures(batch.data["pixels"])
         photos = flip_some(photos, stream(batch.keys, 0)) if flip else photos
+        photos = _hide_some(photos, stream(batch.keys, 1))
         misfit, grads = jax.value_and_grad(loss)(state["judge"]["params"], photos, batch.data["codes"])
         return {"judge": descend(state["judge"], average(grads), optimizer)}, {"labels": misfit}
 
     return Stage(init, step)
+
+
+def _hide_some(pictures: Pictures, keys: Array) -> Pictures:
+    hidden = jax.vmap(lambda key: jax.random.bernoulli(key, HIDDEN_SHARE, (TILES, TILES, 1)))(keys)
+    return jnp.where(jax.image.resize(hidden, (*pictures.shape[:3], 1), "nearest"), 0, pictures)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

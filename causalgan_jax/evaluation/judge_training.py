@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import RunError
-from causalgan_jax.evaluation.judge import Classifier, Judge, judge_stage
+from causalgan_jax.evaluation.judge import HIDDEN_SHARE, WEIGHT_DECAY, Classifier, Judge, judge_stage
 from causalgan_jax.evaluation.real_images import with_held_out
 from causalgan_jax.gan.layers import Architecture
 from causalgan_jax.labels.context import fit_offsets
@@ -41,6 +41,8 @@ def obtain_judge(config: ConfigDict, dataset: Dataset, steps: int, run: RunFolde
         "seed": config.seed,
         "flip": config.data.flip,
         "width": WIDTH,
+        "weight_decay": WEIGHT_DECAY,
+        "hidden_share": HIDDEN_SHARE,
         "outputs": encoding.width,
         "labels": dataset.fingerprint,
         "images": images.fingerprint,
