@@ -25,7 +25,7 @@ from causalgan_jax.evaluation.real_images import RealImages
 from causalgan_jax.evaluation.realism import Reference
 from causalgan_jax.evaluation.unseen import unseen_combinations
 from causalgan_jax.evaluation.variety import variety
-from causalgan_jax.gan.critics import GAIN, SharedCritics
+from causalgan_jax.gan.networks.dcgan import GAIN, SharedCritics
 from causalgan_jax.gan.recipes import RECIPES
 from causalgan_jax.training import stages
 from causalgan_jax.training.loop import Loop

@@ -5,7 +5,7 @@
 #
 # It leaves table.md, samples.png and log.txt in OUT. With no flags after OUT it trains on the drawn faces.
 # --quick does the same at a size that a CPU can manage. Each part has a time limit, and the rest still run
-# if one fails. PYTHON names the interpreter; it needs pytest, pytest-xdist and chex, and torch for the comparison.
+# if one fails. PYTHON names the interpreter; it needs pytest and pytest-xdist, and torch for the comparison.
 set -uo pipefail
 
 sizes=(64 256) config=celeba steps=2500 small=() modes=(eager compiled) dtypes=(float32 bfloat16)
@@ -37,7 +37,7 @@ part() {
 
 part 15 "$python" -c 'import jax; print("JAX", jax.__version__, [device.device_kind for device in jax.devices()])'
 part 70 env JAX_PLATFORMS= JAX_DEFAULT_MATMUL_PRECISION=highest "$python" -m pytest -q -p no:cacheprovider \
-  "$root"/tests/test_{convolutions,mechanisms,gan}.py
+  "$root"/tests/{gan/test_convolutions,controller/test_mechanisms,gan/test_parts}.py
 part 190 "$python" -m causalgan_jax.main --config=celeba --workdir="$work/run" --config.gan.steps="$steps" \
   --config.encoder.steps=0 --config.evaluation.judge_steps=0 "${small[@]}" "$@"
 cp "$work/run/figures/samples.png" "$out/" || status=1

@@ -67,7 +67,7 @@ def require_finished(process, folder, expected=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    kills, luck, phases, finished = parser.parse_args().kills, random.Random(0), collections.Counter(), 1
+    kills, rng, phases, finished = parser.parse_args().kills, random.Random(0), collections.Counter(), 1
     with tempfile.TemporaryDirectory() as scratch:
         whole, broken = Path(scratch, "whole"), Path(scratch, "broken")
         require_finished(start(whole, 1000), whole)
@@ -78,7 +78,7 @@ def main():
             while process.poll() is None and files(broken) <= before:
                 time.sleep(0.05)
             try:
-                process.wait(luck.uniform(0, 5))
+                process.wait(rng.uniform(0, 5))
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()

@@ -27,13 +27,13 @@ def cubic(weights, inputs):
 
 def simulate(graph, n, seed, do=None):
     """Each variable is a cubic in its parents and a uniform noise, with coefficients that the graph fixes."""
-    coefficients, luck, reference_luck = map(np.random.default_rng, (0, seed, 0))
+    coefficients, rng, reference_rng = map(np.random.default_rng, (0, seed, 0))
     values, reference = {}, {}
     for name, parents in graph.items():
         terms = [c for k in (1, 2, 3) for c in itertools.combinations_with_replacement(range(len(parents) + 1), k)]
         weights = dict(zip(terms, coefficients.uniform(-1, 1, len(terms)), strict=True))
-        raw = cubic(weights, [*(values[parent] for parent in parents), luck.uniform(-1, 1, n)])
-        usual = cubic(weights, [*(reference[parent] for parent in parents), reference_luck.uniform(-1, 1, N)])
+        raw = cubic(weights, [*(values[parent] for parent in parents), rng.uniform(-1, 1, n)])
+        usual = cubic(weights, [*(reference[parent] for parent in parents), reference_rng.uniform(-1, 1, N)])
         # Given the noise's spread, by a fixed sample: a cause that hardly varied would hardly matter to its effects.
         values[name], reference[name] = ((x - usual.mean()) / (usual.std() * 3**0.5) for x in (raw, usual))
         if do and name in do:

@@ -4,12 +4,12 @@ import copy
 import math
 
 import torch
+from causalgan_jax.gan.step import ODDS_LIMIT
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import spectral_norm
 
-from causalgan_jax.gan.critics import GAIN
-from causalgan_jax.gan.step import ODDS_LIMIT
+from causalgan_jax.gan.networks.dcgan import GAIN
 
 
 class Generator(nn.Module):

@@ -16,12 +16,12 @@ from causalgan_jax.errors import (
 
 if TYPE_CHECKING:
     from causalgan_jax.config import get_config
-    from causalgan_jax.model import Model
-    from causalgan_jax.model_file import load, save
-    from causalgan_jax.photographs import encode
+    from causalgan_jax.model.definition import Model
+    from causalgan_jax.model.file import load, save
     from causalgan_jax.pipeline import evaluate, train
-    from causalgan_jax.queries import condition, counterfactual, intervene, probability, sample
-    from causalgan_jax.samples import Samples
+    from causalgan_jax.queries.photographs import encode
+    from causalgan_jax.queries.questions import condition, counterfactual, intervene, probability, sample
+    from causalgan_jax.queries.samples import Samples
 
 __all__ = [
     "CausalGanError",
@@ -50,12 +50,12 @@ __all__ = [
 # Imported on first use, so that `--help` does not wait for JAX and sampling does not wait for Orbax.
 _HOMES = {
     "config": ["get_config"],
-    "model": ["Model"],
-    "model_file": ["load", "save"],
-    "photographs": ["encode"],
+    "model.definition": ["Model"],
+    "model.file": ["load", "save"],
+    "queries.photographs": ["encode"],
     "pipeline": ["evaluate", "train"],
-    "queries": ["condition", "counterfactual", "intervene", "probability", "sample"],
-    "samples": ["Samples"],
+    "queries.questions": ["condition", "counterfactual", "intervene", "probability", "sample"],
+    "queries.samples": ["Samples"],
 }
 
 

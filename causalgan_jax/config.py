@@ -41,7 +41,8 @@ SETTINGS = {
     "controller.steps": Setting(3000, int),
     "controller.batch_size": Setting(512, int),
     "controller.width": Setting(32, int),
-    "gan.recipe": Setting("default", str, choices=("default", "paper")),
+    "gan.network": Setting("dcgan", str, choices=("dcgan",)),
+    "gan.recipe": Setting("default", str, choices=("default", "mosaic", "paper")),
     "gan.steps": Setting(10_000, int, low=0),
     "gan.batch_size": Setting(32, int),
     "gan.width": Setting(24, int),
@@ -55,6 +56,7 @@ SETTINGS = {
 
 _CELEBA = {"graph": "celeba", "data.path": "tfds:celeb_a", "data.crop": 148}
 
+# The files in configs/ give the reasons for these values, and a test holds the two together.
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": {
         "graph": "demo",
@@ -99,8 +101,16 @@ PRESETS: dict[str, dict[str, Any]] = {
 def get_config(name: str = "demo") -> ConfigDict:
     """A fresh copy of a preset, to change and pass to `train`.
 
-    >>> get_config("celeba").data.crop
-    148
+    Args:
+        name: `demo`, `celeba`, `celeba_cpu`, `celeba_paper`, `digits`, or `custom` for the plain defaults.
+
+    Returns:
+        Every setting, in an `ml_collections.ConfigDict`.
+
+    Example:
+
+        >>> get_config("celeba").data.crop
+        148
     """
     if name not in PRESETS:
         raise ConfigError(f"Unknown preset {name!r}: {did_you_mean(name, PRESETS)}")
@@ -137,27 +147,14 @@ def validated(config: ConfigDict) -> ConfigDict:
     return from_flat({key: _checked(key, value) for key, value in to_flat(config).items()})
 
 
-def parse_setting(key: str, text: str) -> Any:
-    """The value of a setting as typed on the command line."""
-    setting = _setting(key)
-    if setting.default is None and text.lower() == "none":
-        return None
-    if setting.type is bool:
-        return {"true": True, "false": False}.get(text.lower(), text)
-    try:
-        return setting.type(text) if setting.type in (int, float) else text
-    except ValueError:
-        return text  # `validated` says what is wrong with it
-
-
-def _setting(key: str) -> Setting:
+def setting_named(key: str) -> Setting:
     if key not in SETTINGS:
         raise ConfigError(f"Unknown config key {key!r}: {did_you_mean(key, SETTINGS)}")
     return SETTINGS[key]
 
 
 def _checked(key: str, value: Any) -> Any:
-    setting = _setting(key)
+    setting = setting_named(key)
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if setting.type is object or (value is None and setting.default is None):

@@ -8,35 +8,37 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
-from causalgan_jax.commands.flags import parse
+from absl import app, flags, logging
+
+from causalgan_jax.commands.flags import command_of, help_text, parse
 from causalgan_jax.errors import CausalGanError, CausalGanWarning
+from causalgan_jax.log import LOG
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns the exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    flags = None
+    command = None
     try:
-        flags = parse(words)
+        if text := help_text(words):
+            print(text)
+            return 0
+        command, rest = command_of(words)
+        values = parse(command, rest)
         with warnings.catch_warnings():
             warnings.simplefilter("default", CausalGanWarning)
-            warnings.showwarning = _show_warning
-            importlib.import_module(f"causalgan_jax.commands.{flags.command}").run(flags)
+            warnings.showwarning = lambda message, *_, **__: LOG.warning(message)
+            importlib.import_module(f"causalgan_jax.commands.{command}").run(values)
     except CausalGanError as error:
-        _tell(f"error: {error}")
+        LOG.error(error)
         return 1
     except OSError as error:
-        _tell(f"error: {error}: check the path, its permissions and the free space.")
+        LOG.error(f"{error}: check the path, its permissions and the free space.")
         return 1
     except KeyboardInterrupt as stop:
         again = shlex.join(["python", "-m", "causalgan_jax.main", *words])
-        _tell(
-            f"Stopped, with all progress saved. To continue: {again}"
-            if flags and flags.command == "train"
-            else "Stopped."
-        )
+        LOG.info(f"Stopped, with all progress saved. To continue: {again}" if command == "train" else "Stopped.")
         return 128 + getattr(stop, "number", signal.SIGINT)
     return 0
 
@@ -49,15 +51,14 @@ def program() -> None:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(cache, "causalgan_jax", "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
-    sys.exit(main())
+    app.run(main, flags_parser=_leave_to_command)
 
 
-def _tell(message: str) -> None:
-    print(" ".join(message.splitlines()), file=sys.stderr)
-
-
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    _tell(f"warning: {message}")
+def _leave_to_command(argv: list[str]) -> list[str]:
+    """Each command has flags of its own, so absl's global ones keep their defaults."""
+    flags.FLAGS.mark_as_parsed()
+    logging.set_verbosity(logging.WARNING)
+    return argv[1:]
 
 
 if __name__ == "__main__":

@@ -18,9 +18,12 @@ from causalgan_jax.evaluation.graph_check import check_graph
 from causalgan_jax.evaluation.judge_training import default_steps, obtain_judge
 from causalgan_jax.evaluation.measures import measure_fully, measure_quickly
 from causalgan_jax.evaluation.realism import MIN_IMAGES
-from causalgan_jax.graph import Graph, read_graph
-from causalgan_jax.model import Model
-from causalgan_jax.model_file import MODEL_FILE, PathLike, load, write_model
+from causalgan_jax.files.paths import PathLike
+from causalgan_jax.graph import read_graph
+from causalgan_jax.graph.dag import Graph
+from causalgan_jax.model.definition import Model
+from causalgan_jax.model.file import load, write_model
+from causalgan_jax.model.formats import MODEL_FILE
 from causalgan_jax.report.data_summary import summarise
 from causalgan_jax.report.figures import write_figures, write_graph
 from causalgan_jax.report.files import REPORT_FILE, read_metrics, write_report
@@ -39,9 +42,19 @@ def train(
     labels: pd.DataFrame | None = None,
     images: np.ndarray | None = None,
 ) -> Model:
-    """Trains all stages in `workdir`, carrying on from whatever run it holds, and returns the model.
+    """Trains the controller, the GAN and the encoder, carrying on from whatever run the folder holds.
 
-    `labels`, and `images` (uint8, one for each row), replace the sources in `config.data`.
+    Args:
+        config: the settings, from `get_config`.
+        workdir: the run folder, local or on `gs://`.
+        labels: a table with a column for each label, in place of the one that `config.data` names.
+        images: uint8 `[rows, height, width, channels]`, one for each row of `labels`.
+
+    Returns:
+        The model, which `load(workdir)` also gives.
+
+    Raises:
+        CausalGanError: if the settings, the graph, the data or the folder cannot be used.
     """
     config = validated(config)
     graph = read_graph(config.graph)
@@ -75,10 +88,17 @@ def evaluate(
     labels: pd.DataFrame | None = None,
     images: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """Measures a run, writes metrics.json and report.html in it, and returns the metrics.
+    """Measures a run, and writes metrics.json and report.html in it.
 
-    `n` images are compared with as many real ones, in the features of `dinov2`: a model hub name or a folder.
-    A run that was trained on `labels` and `images` from memory needs them again.
+    Args:
+        workdir: the run folder.
+        n: how many generated images are compared with as many real ones.
+        dinov2: the network in whose features they are compared: a model hub name or a folder.
+        labels: needed again if the run was trained on a table from memory.
+        images: likewise.
+
+    Returns:
+        The content of metrics.json.
     """
     if not isinstance(n, numbers.Integral) or n < MIN_IMAGES:
         raise ConfigError(f"n={n!r} cannot work: give a whole number of images, at least {MIN_IMAGES}.")

@@ -11,7 +11,7 @@ GAP = 2
 CAPTION_HEIGHT = 20
 SMALLEST_TILE = 64
 
-Row = UInt8[ArrayLike, "n side side channels"]
+Strip = UInt8[ArrayLike, "n side side channels"]
 
 
 def picture(pixels: UInt8[ArrayLike, "side side channels"]) -> Image.Image:
@@ -19,7 +19,7 @@ def picture(pixels: UInt8[ArrayLike, "side side channels"]) -> Image.Image:
     return Image.fromarray(array[..., 0] if array.shape[-1] == 1 else array)
 
 
-def sheet(rows: Sequence[Row], captions: Sequence[str] = ()) -> Image.Image:
+def sheet(rows: Sequence[Strip], captions: Sequence[str] = ()) -> Image.Image:
     """The rows one above the other, each under its caption if it has one. Small images are enlarged."""
     arrays = [np.asarray(row) for row in rows]
     side = arrays[0].shape[1]
@@ -43,7 +43,7 @@ def sheet(rows: Sequence[Row], captions: Sequence[str] = ()) -> Image.Image:
     return canvas
 
 
-def grid(images: Row, caption: str = "", columns: int = 16) -> Image.Image:
+def grid(images: Strip, caption: str = "", columns: int = 16) -> Image.Image:
     array = np.asarray(images)
     return sheet([array[start : start + columns] for start in range(0, len(array), columns)], [caption])
 

@@ -10,7 +10,7 @@ from causalgan_jax.controller.network import Controller
 from causalgan_jax.graph import read_graph
 from causalgan_jax.labels.kinds import Binary
 from causalgan_jax.labels.support import Support
-from causalgan_jax.model import Model
+from causalgan_jax.model.definition import Model
 
 _outputs = jax.jit(Controller.outputs, static_argnums=0)
 

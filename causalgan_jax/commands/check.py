@@ -1,15 +1,16 @@
-import argparse
+from types import SimpleNamespace
 
 from causalgan_jax import sheets
 from causalgan_jax.commands.configuration import read_config, workdir
+from causalgan_jax.files.paths import as_path
+from causalgan_jax.files.whole import write_whole
 from causalgan_jax.graph import read_graph
-from causalgan_jax.model_file import as_path, write_whole
 from causalgan_jax.pipeline import prepare
 from causalgan_jax.report.data_summary import summarise
 from causalgan_jax.training.run_folder import RunFolder
 
 
-def run(flags: argparse.Namespace) -> None:
+def run(flags: SimpleNamespace) -> None:
     config = read_config(flags)
     graph = read_graph(config.graph)
     dataset = prepare(config, graph)

@@ -1,13 +1,14 @@
-import argparse
+from types import SimpleNamespace
 
 import jax
 
-from causalgan_jax.commands.flags import assignment
-from causalgan_jax.editing import edit_files
-from causalgan_jax.model_file import as_path, load
+from causalgan_jax.commands.assignments import assignment
+from causalgan_jax.files.paths import as_path
+from causalgan_jax.model.file import load
+from causalgan_jax.queries.editing import edit_files
 
 
-def run(flags: argparse.Namespace) -> None:
+def run(flags: SimpleNamespace) -> None:
     do, labels = assignment(flags.do), assignment(flags.labels)
     model, key = load(flags.workdir), jax.random.key(flags.seed)
     for line in edit_files(model, as_path(flags.image), as_path(flags.out), do, labels, refine=flags.refine, key=key):

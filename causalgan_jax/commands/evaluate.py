@@ -1,7 +1,7 @@
-import argparse
+from types import SimpleNamespace
 
 from causalgan_jax.pipeline import evaluate
 
 
-def run(flags: argparse.Namespace) -> None:
+def run(flags: SimpleNamespace) -> None:
     evaluate(flags.workdir, n=flags.n, dinov2=flags.dinov2)

@@ -1,13 +1,13 @@
-import argparse
 import importlib.util
 import time
+from types import SimpleNamespace
 
 from causalgan_jax.errors import ConfigError
 from causalgan_jax.explorer.view import Explorer
-from causalgan_jax.model_file import load
+from causalgan_jax.model.file import load
 
 
-def run(flags: argparse.Namespace) -> None:
+def run(flags: SimpleNamespace) -> None:
     if importlib.util.find_spec("gradio") is None:
         raise ConfigError("The page needs Gradio, which is not installed: run pip install 'causalgan-jax[explore]'.")
     explorer = Explorer(load(flags.workdir), flags.workdir)

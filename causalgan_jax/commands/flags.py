@@ -1,114 +1,163 @@
 """The commands and their flags. Nothing slow is imported here, so `--help` answers at once."""
 
-import argparse
-from collections.abc import Sequence
-from typing import NoReturn
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import NamedTuple
 
-from causalgan_jax.errors import ConfigError, QueryError, did_you_mean
+from absl import flags
+
+from causalgan_jax.errors import ConfigError, did_you_mean
 
 SETTING_PREFIX = "--config."
 SETTINGS_HELP = "Any setting can be changed with --config.KEY=VALUE, such as --config.data.path=DIR."
+HELP_FLAGS = {"-h", "--h", "--he", "--hel", "--help"}
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ConfigError(f"{message}; see {self.prog} --help.")
+class Command(NamedTuple):
+    purpose: str
+    define: Callable[[flags.FlagValues], None]
 
 
-def parse(words: Sequence[str]) -> argparse.Namespace:
-    """With no command named, the command is `train`. `settings` holds the --config.KEY=VALUE flags."""
-    parser, commands = _parser()
-    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
-        words = ["train", *words]
-    if not words[0].startswith("-") and words[0] not in commands:
-        raise ConfigError(f"Unknown command {words[0]!r}: {did_you_mean(words[0], commands)}")
-    settings, rest, remaining = {}, [], iter(words)
-    for word in remaining:
-        if word.startswith(SETTING_PREFIX) and words[0] in ("train", "check"):
-            key, equals, value = word.removeprefix(SETTING_PREFIX).partition("=")
-            settings[key] = value if equals else next(remaining, "--")
-            if not equals and settings[key].startswith("--"):
-                raise ConfigError(f"{word} has no value: write {word}=VALUE.")
+def command_of(words: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """The command and its flags. With no command named, it is `train`."""
+    if not words or words[0].startswith("-"):
+        return "train", words
+    if words[0] not in COMMANDS:
+        raise ConfigError(f"Unknown command {words[0]!r}: {did_you_mean(words[0], COMMANDS)}")
+    return words[0], words[1:]
+
+
+def parse(command: str, words: Sequence[str]) -> SimpleNamespace:
+    """The flags' values by name. `settings` holds the text of each --config.KEY=VALUE."""
+    values, settings, rest = _defined(command), {}, []
+    for word in _joined(words):
+        if word.startswith(SETTING_PREFIX) and "config" in values:
+            key, _, text = word.removeprefix(SETTING_PREFIX).partition("=")
+            settings[key] = text
         else:
             rest.append(word)
-    return parser.parse_args(rest, argparse.Namespace(settings=settings))
+    try:
+        if strays := values([command, *rest])[1:]:
+            raise flags.Error(f"{strays[0]!r} belongs to no flag")
+    except flags.Error as error:
+        cause = re.sub(
+            r"flag --\w+=None: Flag (--\w+) must have a value other than None", r"\1 is required", str(error)
+        )
+        raise ConfigError(f"{cause.strip().rstrip('.')}; see causalgan {command} --help.") from None
+    return SimpleNamespace(**values.flag_values_dict(), settings=settings)
 
 
-def assignment(texts: Sequence[str]) -> dict[str, str]:
-    """`["Male=1,Young=0", "Bald=1"]` as a dict. A comma that no `=` follows is part of a value."""
-    values: dict[str, str] = {}
-    for text in texts:
-        pairs: list[str] = []
-        for part in text.split(","):
-            if pairs and "=" in pairs[-1] and "=" not in part:
-                pairs[-1] += f",{part}"
-            else:
-                pairs.append(part)
-        for pair in pairs:
-            name, equals, value = (piece.strip() for piece in pair.partition("="))
-            if not (name and equals and value):
-                raise QueryError(f"{pair!r} is not LABEL=VALUE: write, for example, Male=1.")
-            if values.setdefault(name, value) != value:
-                raise QueryError(f"{name} is named twice: give it one value.")
+def help_text(words: Sequence[str]) -> str | None:
+    """The help that the words ask for, if any."""
+    if not HELP_FLAGS.intersection(words):
+        return None
+    if words[0] in HELP_FLAGS:
+        head = "usage: causalgan [COMMAND] [FLAGS]\n\nCausalGAN in JAX. With no command, it trains."
+        rows, tail = {name: command.purpose for name, command in COMMANDS.items()}, SETTINGS_HELP
+    else:
+        command = command_of(words)[0]
+        values = _defined(command)
+        head = f"usage: causalgan {command} [FLAGS]\n\n{COMMANDS[command].purpose}"
+        rows = {
+            f"--{name}": values[name].help + (f" (default: {default})" if (default := values[name].default) else "")
+            for name in values
+        }
+        tail = SETTINGS_HELP if "config" in values else ""
+    lines = [
+        textwrap.fill(text, 100, initial_indent=f"  {name:12}", subsequent_indent=" " * 14)
+        for name, text in rows.items()
+    ]
+    return "\n".join([head, "", *lines, "", tail]).strip()
+
+
+def _defined(command: str) -> flags.FlagValues:
+    values = flags.FlagValues()
+    COMMANDS[command].define(values)
     return values
 
 
-def _seed(text: str) -> int:
-    if not (text.isdecimal() and int(text) < 2**31):
-        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 0 to {2**31 - 1}")
-    return int(text)
+def _joined(words: Sequence[str]) -> list[str]:
+    """`--flag value` as `--flag=value`. Left alone, absl would take a following flag for the value."""
+    joined, remaining = [], iter(words)
+    for word in remaining:
+        if word.startswith("--") and word != "--" and "=" not in word:
+            if (value := next(remaining, "--")).startswith("--"):
+                raise ConfigError(f"{word} has no value: write {word}=VALUE.")
+            word = f"{word}={value}"
+        joined.append(word)
+    return joined
 
 
-def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
-    parser = _Parser(
-        prog="causalgan", description="CausalGAN in JAX. With no command, it trains.", epilog=SETTINGS_HELP
-    )
-    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+def _train(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("config", "demo", "a preset's name or a Python file", values)
+    flags.DEFINE_string("workdir", None, "the run folder (default: runs/ and the config's name)", values)
 
-    def command(name: str, purpose: str, *, configured: bool = False) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        if configured:
-            sub.epilog = SETTINGS_HELP
-            sub.add_argument("--config", default="demo", help="a preset's name or a Python file (default: demo)")
-            sub.add_argument("--workdir", help="the run folder (default: runs/ and the config's name)")
-        else:
-            sub.add_argument("--workdir", required=True, help="the run folder")
-        return sub
 
-    def labels(sub: argparse.ArgumentParser, flag: str, meaning: str, *, required: bool = False) -> None:
-        meaning += "; repeat the flag or join with commas"
-        sub.add_argument(flag, action="append", default=[], required=required, metavar="LABEL=VALUE", help=meaning)
+def _check(values: flags.FlagValues) -> None:
+    _train(values)
+    flags.DEFINE_string("out", "check.png", "where to put a sheet of the images as cropped", values)
 
-    def question(sub: argparse.ArgumentParser) -> None:
-        labels(sub, "--do", "labels to set")
-        labels(sub, "--given", "labels that are observed, with LOW..HIGH for a range")
-        sub.add_argument("--seed", type=_seed, default=0)
 
-    command("train", "train a model, or carry on training it", configured=True)
-    check = command("check", "show what is understood of the data and the graph, without training", configured=True)
-    check.add_argument("--out", default="check.png", help="where to put a sheet of the images as cropped")
+def _sample(values: flags.FlagValues) -> None:
+    _question(values)
+    flags.DEFINE_integer("n", 64, "how many", flag_values=values)
+    flags.DEFINE_string("out", None, "a new or empty folder", values, required=True)
 
-    sample = command("sample", "write images, their labels and a contact sheet")
-    question(sample)
-    sample.add_argument("--n", type=int, default=64, help="how many (default: 64)")
-    sample.add_argument("--out", required=True, help="a new or empty folder")
 
-    query = command("query", "print a probability")
-    labels(query, "--event", "what to find the probability of", required=True)
-    question(query)
+def _query(values: flags.FlagValues) -> None:
+    _labels(values, "event", "what to find the probability of", required=True)
+    _question(values)
 
-    evaluate = command("evaluate", "measure a run, and write metrics.json and report.html in it")
-    evaluate.add_argument("--n", type=int, default=2000, help="images to compare with real ones (default: 2000)")
-    evaluate.add_argument("--dinov2", default="facebook/dinov2-small", help="a model hub name or a folder")
 
-    edit = command("edit", "show photographs as they would be under an intervention")
-    edit.add_argument("--image", required=True, help="a photograph, or a folder of them")
-    labels(edit, "--do", "labels to set", required=True)
-    labels(edit, "--labels", "what is true of the photographs, where it should not be predicted")
-    edit.add_argument("--out", required=True, help="a PNG file, or a folder if --image is one")
-    edit.add_argument("--refine", type=int, default=0, help="steps spent on improving each likeness")
-    edit.add_argument("--seed", type=_seed, default=0)
+def _evaluate(values: flags.FlagValues) -> None:
+    _workdir(values)
+    flags.DEFINE_integer("n", 2000, "images to compare with real ones", flag_values=values)
+    flags.DEFINE_string("dinov2", "facebook/dinov2-small", "a model hub name or a folder", values)
 
-    explore = command("explore", "open a local page on which to question a model")
-    explore.add_argument("--port", type=int, default=7860)
-    return parser, list(commands.choices)
+
+def _edit(values: flags.FlagValues) -> None:
+    _workdir(values)
+    flags.DEFINE_string("image", None, "a photograph, or a folder of them", values, required=True)
+    _labels(values, "do", "labels to set", required=True)
+    _labels(values, "labels", "what is true of the photographs, where it should not be predicted")
+    flags.DEFINE_string("out", None, "a PNG file, or a folder if --image is one", values, required=True)
+    flags.DEFINE_integer("refine", 0, "steps spent on improving each likeness", flag_values=values)
+    _seed(values)
+
+
+def _explore(values: flags.FlagValues) -> None:
+    _workdir(values)
+    flags.DEFINE_integer("port", 7860, "where to listen; 0 takes any free port", flag_values=values)
+
+
+def _question(values: flags.FlagValues) -> None:
+    _workdir(values)
+    _labels(values, "do", "labels to set")
+    _labels(values, "given", "labels that are observed, with LOW..HIGH for a range")
+    _seed(values)
+
+
+def _workdir(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("workdir", None, "the run folder", values, required=True)
+
+
+def _labels(values: flags.FlagValues, name: str, meaning: str, *, required: bool = False) -> None:
+    meaning += ", as LABEL=VALUE; repeat the flag or join with commas"
+    flags.DEFINE_multi_string(name, None if required else [], meaning, flag_values=values, required=required)
+
+
+def _seed(values: flags.FlagValues) -> None:
+    flags.DEFINE_integer("seed", 0, "picks the random key", 0, 2**31 - 1, values)
+
+
+COMMANDS = {
+    "train": Command("train a model, or carry on training it", _train),
+    "check": Command("show what is understood of the data and the graph, without training", _check),
+    "sample": Command("write images, their labels and a contact sheet", _sample),
+    "query": Command("print a probability", _query),
+    "evaluate": Command("measure a run, and write metrics.json and report.html in it", _evaluate),
+    "edit": Command("show photographs as they would be under an intervention", _edit),
+    "explore": Command("open a local page on which to question a model", _explore),
+}

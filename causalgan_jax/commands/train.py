@@ -1,11 +1,11 @@
-import argparse
 import signal
+from types import SimpleNamespace
 
 from causalgan_jax.commands.configuration import read_config, workdir
 from causalgan_jax.errors import Interrupted
 
 
-def run(flags: argparse.Namespace) -> None:
+def run(flags: SimpleNamespace) -> None:
     def stop(number: int, _: object) -> None:
         raise Interrupted(number)
 

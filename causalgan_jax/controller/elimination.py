@@ -1,21 +1,29 @@
-"""Exact inference by variable elimination, in logarithms so that rare evidence cannot underflow."""
+"""Exact inference by variable elimination, in logarithms so that rare evidence cannot underflow.
+
+A question is data to the one program that finds its factors. Their small tables are then summed on the host, unless
+they are traced, so a new question compiles nothing.
+"""
 
 import functools
 import math
+from types import ModuleType
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
+import scipy.special
 from jaxtyping import Array, Bool, Float, Int
 
+from causalgan_jax.arrays.chunks import in_chunks, is_traced, namespace
 from causalgan_jax.controller.evidence import Evidence
-from causalgan_jax.controller.mechanisms import Mechanism
 from causalgan_jax.controller.network import Controller
 from causalgan_jax.labels.kinds import Categorical
 from causalgan_jax.stage import Tree
 
 MAX_CELLS = 2**20
+CELLS_PER_CALL = 1024
 
 Scope = tuple[int, ...]
 
@@ -59,67 +67,61 @@ def plan(controller: Controller, evidence: Evidence) -> Plan | None:
 
 def eliminate(controller: Controller, plan: Plan, params: Tree, evidence: Evidence) -> tuple[Array, list[Array]]:
     """The log-probability of the evidence, and the table from which each unknown was summed out."""
-    sizes, known = dict(plan.sizes), evidence.mask(evidence.known)
-    factors = [
-        _factor(
-            controller,
-            controller.mechanisms[index],
-            tuple(sizes[i] for i in scope),
-            params,
-            (evidence.low, evidence.high),
-            known,
-            np.array(scope, np.int32),
-            index,
-        )
-        for index, scope in plan.factors
-    ]
-    return _sum_out(plan, factors)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _factor(
-    controller: Controller,
-    mechanism: Mechanism,
-    shape: tuple[int, ...],
-    params: Tree,
-    bounds: tuple[Float[Array, " labels"], Float[Array, " labels"]],
-    known: Bool[Array, " labels"],
-    scope: Int[Array, " unknowns"],
-    index: Int[Array, ""],
-) -> Array:
-    """log P(label | parents), for every setting of the unknowns in its scope.
-
-    The label and its scope are data, so that all factors of one shape, in all questions, share a program.
-    """
-    cells = math.prod(shape)
-    settings = jnp.indices(shape, jnp.float32).reshape(len(shape), cells)
-    codes = jnp.broadcast_to(jnp.where(known, bounds[0], 0)[:, None], (len(known), cells)).at[scope].set(settings)
-    low, high = (jnp.where((scope == index).any(), codes[index], end[index]) for end in bounds)
-    outputs = controller.node_outputs(params, index, codes)[:, : mechanism.outputs]
-    return mechanism.log_mass(outputs, low, high).reshape(shape)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _sum_out(plan: Plan, log_chances: list[Array]) -> tuple[Array, list[Array]]:
-    sizes = dict(plan.sizes)
-    factors = [(scope, table) for (_, scope), table in zip(plan.factors, log_chances, strict=True)]
-    tables = []
+    sizes, tables = dict(plan.sizes), []
+    factors = [(scope, _factor(controller, params, evidence, index, scope, sizes)) for index, scope in plan.factors]
+    xp, special = namespace(factors), _special(factors)
+    factors = [(scope, xp.asarray(table).reshape([sizes[i] for i in scope])) for scope, table in factors]
     for index, joint in plan.order:
         used = [
             table.reshape([sizes[i] if i in scope else 1 for i in joint]) for scope, table in factors if index in scope
         ]
-        tables.append(functools.reduce(jnp.add, used))
+        tables.append(functools.reduce(xp.add, used))
         factors = [factor for factor in factors if index not in factor[0]]
-        factors.append((tuple(i for i in joint if i != index), jax.nn.logsumexp(tables[-1], axis=joint.index(index))))
-    return sum((table for _, table in factors), jnp.zeros(())), tables
+        factors.append((tuple(i for i in joint if i != index), special.logsumexp(tables[-1], axis=joint.index(index))))
+    return sum((table for _, table in factors), xp.float32(0)), tables
 
 
-def draw_unknowns(plan: Plan, tables: list[Array], keys: Array) -> dict[int, Float[Array, " n"]]:
+def draw_unknowns(plan: Plan, tables: list[Array], uniform: Float[Array, "n labels"]) -> dict[int, Int[Array, " n"]]:
     """Exact draws from the posterior: the eliminated labels, in reverse, each given those already drawn."""
-    uniform = jax.vmap(lambda key: jax.random.uniform(key, (len(plan.order),)), out_axes=1)(keys)
+    xp, special = namespace(tables, uniform), _special(tables, uniform)
     drawn: dict[int, Array] = {}
-    for (index, joint), table, luck in reversed(list(zip(plan.order, tables, uniform, strict=True))):
-        logits = jnp.moveaxis(table, joint.index(index), -1)[tuple(drawn[i] for i in joint if i != index)]
-        below = jnp.cumsum(jax.nn.softmax(jnp.atleast_2d(logits)), axis=1)[:, :-1]
-        drawn[index] = (luck[:, None] >= below).sum(1)
-    return {index: codes.astype(jnp.float32) for index, codes in drawn.items()}
+    for place, (index, joint) in reversed(list(enumerate(plan.order))):
+        logits = xp.moveaxis(tables[place], joint.index(index), -1)[tuple(drawn[i] for i in joint if i != index)]
+        below = xp.cumsum(special.softmax(xp.atleast_2d(logits), axis=1), axis=1)[:, :-1]
+        drawn[index] = (xp.asarray(uniform)[:, place, None] >= below).sum(1)
+    return drawn
+
+
+def _special(*trees: Tree) -> ModuleType:
+    return jax.scipy.special if is_traced(trees) else scipy.special
+
+
+def _factor(
+    controller: Controller, params: Tree, evidence: Evidence, index: int, scope: Scope, sizes: dict[int, int]
+) -> Float[Array, " cells"]:
+    """log P(label | parents), for every setting of the unknowns in its scope, the last changing fastest."""
+    strides, values = np.ones((2, len(controller.labels)), np.int32)
+    cells = 1
+    for unknown in reversed(scope):
+        strides[unknown], values[unknown] = cells, sizes[unknown]
+        cells *= sizes[unknown]
+    question = evidence.low, evidence.high, evidence.mask(evidence.known), evidence.mask(frozenset(scope))
+    chunk = functools.partial(_log_chances, controller, params, question, index, strides, values)
+    return in_chunks(chunk, np.arange(cells), size=CELLS_PER_CALL)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _log_chances(
+    controller: Controller,
+    params: Tree,
+    question: tuple[Array, Array, Bool[Array, " labels"], Bool[Array, " labels"]],
+    index: Int[Array, ""],
+    strides: Int[Array, " labels"],
+    values: Int[Array, " labels"],
+    cells: Int[Array, " n"],
+) -> Float[Array, " n"]:
+    low, high, known, in_scope = question
+    codes = jnp.where(known, low, 0)[:, None] + cells[None] // strides[:, None] % values[:, None]
+    bounds = (jnp.where(in_scope[index], codes[index], end[index]) for end in (low, high))
+    outputs = controller.node_outputs(params, index, codes)
+    return controller.switch(index, lambda mechanism, *inputs: mechanism.log_mass(*inputs), outputs, *bounds)

@@ -9,8 +9,9 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float
 
+from causalgan_jax.arrays.chunks import namespace
 from causalgan_jax.errors import QueryError
-from causalgan_jax.graph import Graph
+from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Categorical, Label
 from causalgan_jax.labels.names import position
 
@@ -84,7 +85,7 @@ def gather(labels: tuple[Label, ...], do: Assignment | None, *observations: Assi
             if low is high:
                 known.add(index)
     # NumPy keeps constants concrete under jit, where they can still be checked.
-    xp: Any = jnp if any(isinstance(end, jax.core.Tracer) for ends in bounds for end in ends) else np
+    xp = namespace(bounds)
     highs: Any = np.full(len(labels), np.inf, np.float32)
     lows = -highs
     for index, low, high in bounds:

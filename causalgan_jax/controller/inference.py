@@ -1,6 +1,7 @@
 """Probabilities and conditional draws: exact where that is tractable, and otherwise by likelihood weighting.
 
-Neither method rejects samples, so rare evidence costs what common evidence does.
+Neither method rejects samples, so rare evidence costs what common evidence does. A question is data to
+the programs here, which are compiled once for each controller.
 """
 
 import functools
@@ -9,17 +10,20 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from causalgan_jax.chunks import in_chunks
+from causalgan_jax.arrays.chunks import in_chunks, namespace
+from causalgan_jax.arrays.shapes import Codes
 from causalgan_jax.controller import elimination
-from causalgan_jax.controller.evidence import Evidence
-from causalgan_jax.controller.network import Controller
-from causalgan_jax.controller.sampling import Codes, Draw, draw
+from causalgan_jax.controller.evidence import Evidence, gather
+from causalgan_jax.controller.network import Columns, Controller
+from causalgan_jax.controller.sampling import Draw, draw
 from causalgan_jax.stage import Tree, keys_for, stream
 
 PARTICLES = 2**17
 CHUNK = 4096
+
+Bounds = tuple[Float[Array, " labels"], Float[Array, " labels"], Bool[np.ndarray, " labels"]]  # low, high, is_set
 
 
 class Posterior(NamedTuple):
@@ -39,44 +43,69 @@ class Probability(NamedTuple):
 def posterior(controller: Controller, params: Tree, evidence: Evidence, key: Array) -> Posterior:
     plan = elimination.plan(controller, evidence)
     if plan is None:
-        return _weigh(controller, params, evidence, key)
+        return _weigh(controller, params, _bounds(evidence), key)
     log_evidence, tables = elimination.eliminate(controller, plan, params, evidence)
     return Posterior(log_evidence, None, tables)
 
 
 def draw_given(controller: Controller, params: Tree, evidence: Evidence, found: Posterior, key: Array, n: int) -> Draw:
     """Individuals 0 to n-1 of the endless sequence that the key defines."""
-    plan = elimination.plan(controller, evidence)
-    return in_chunks(
-        lambda numbers: _draw_given(controller, plan, params, evidence, found.tables, key, numbers),
-        np.arange(n),
-        size=CHUNK,
-    )
+    plan, relevant = elimination.plan(controller, evidence), evidence.mask(evidence.ancestry(controller.graph))
+
+    def chunk(numbers: Int[Array, " n"]) -> Draw:
+        # The labels that bear on the evidence are fixed first. One walk then finds their noise and draws the rest.
+        fixed: dict[int, Array] = {}
+        if plan is None:
+            resampled = _resample(found.tables, key, numbers)
+            fixed = {index: namespace(resampled).asarray(resampled)[:, index] for index in np.flatnonzero(relevant)}
+        elif plan.order:
+            fixed = elimination.draw_unknowns(plan, found.tables, _uniform(key, numbers, len(relevant)))
+        xp = namespace(fixed, evidence)
+        low, high = (
+            xp.stack([xp.broadcast_to(fixed.get(i, own), len(numbers)) for i, own in enumerate(end)]).astype("float32")
+            for end in (evidence.low, evidence.high)
+        )
+        return _draw_within(controller, params, key, numbers, low, high, evidence.is_set)
+
+    return in_chunks(chunk, np.arange(n), size=CHUNK)
 
 
 def probability(controller: Controller, params: Tree, given: Evidence, both: Evidence, key: Array) -> Probability:
     """P(both | given), where `both` holds the event as well as all that `given` does."""
     possible = ~both.contradictions.any()
-    both = both.replace(high=jnp.maximum(both.low, both.high))
+    both = both.replace(high=namespace(both).maximum(both.low, both.high))
     if elimination.plan(controller, both) and elimination.plan(controller, given):
         above, below = (posterior(controller, params, evidence, key) for evidence in (both, given))
         error = None
     else:
-        # One key serves both, so most of their luck cancels in the ratio.
-        above, below = (_weigh(controller, params, evidence, key) for evidence in (both, given))
+        # One key serves both, so most of their sampling error cancels in the ratio.
+        above, below = (_weigh(controller, params, _bounds(evidence), key) for evidence in (both, given))
         ratio = jnp.exp(above.log_evidence - below.log_evidence)
         top, bottom = (jnp.exp(found.tables[1] - below.log_evidence) for found in (above, below))
         error = jnp.where(possible, (top - ratio * bottom).std() / PARTICLES**0.5, 0)
-    value = jnp.exp(jnp.minimum(above.log_evidence - below.log_evidence, 0))
+    value = jnp.exp(jnp.minimum(jnp.subtract(above.log_evidence, below.log_evidence), 0))
     return Probability(jnp.where(given.contradictions.any(), jnp.nan, value * possible), error, below)
 
 
+def compile_programs(controller: Controller, params: Tree) -> None:
+    """Compiles all that conditional draws can need, for a caller whose first question must not wait."""
+    key, last = jax.random.key(0), len(controller.labels) - 1
+    free = gather(controller.labels, None)
+    _uniform(key, np.arange(CHUNK), len(controller.labels))
+    _resample(_weigh(controller, params, _bounds(free), key).tables, key, np.arange(CHUNK))
+    elimination.eliminate(controller, elimination.Plan((), ((last, ()),), ()), params, free)
+
+
+def _bounds(evidence: Evidence) -> Bounds:
+    return evidence.low, evidence.high, evidence.is_set
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _weigh(controller: Controller, params: Tree, evidence: Evidence, key: Array) -> Posterior:
+def _weigh(controller: Controller, params: Tree, bounds: Bounds, key: Array) -> Posterior:
     """The tables are the particles' codes, their log-weights, and the running sum of their shares."""
 
     def particles(numbers: Array) -> tuple[Codes, Float[Array, " n"]]:
-        drawn = draw(controller, params, keys_for(key, numbers), evidence.low, evidence.high, evidence.is_set)
+        drawn = draw(controller, params, keys_for(key, numbers), *bounds)
         return drawn.codes, drawn.log_weight
 
     codes, log_weights = in_chunks(particles, jnp.arange(PARTICLES), size=CHUNK)
@@ -86,25 +115,20 @@ def _weigh(controller: Controller, params: Tree, evidence: Evidence, key: Array)
     return Posterior(log_evidence, 1 / jnp.square(shares).sum(), [codes, log_weights, jnp.cumsum(shares)])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _draw_given(
-    controller: Controller,
-    plan: elimination.Plan | None,
-    params: Tree,
-    evidence: Evidence,
-    tables: list[Array],
-    key: Array,
-    numbers: Array,
+@jax.jit
+def _resample(tables: list[Array], key: Array, numbers: Int[Array, " n"]) -> Codes:
+    particles, _, running = tables
+    uniform = jax.vmap(jax.random.uniform)(stream(keys_for(key, numbers), 0))
+    return particles[jnp.searchsorted(running, uniform * running[-1], side="right")]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _uniform(key: Array, numbers: Int[Array, " n"], labels: int) -> Float[Array, "n labels"]:
+    return jax.vmap(lambda own: jax.random.uniform(own, (labels,)))(stream(keys_for(key, numbers), 0))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _draw_within(
+    controller: Controller, params: Tree, key: Array, numbers: Array, low: Columns, high: Columns, is_set: ArrayLike
 ) -> Draw:
-    """Fixes the labels that bear on the evidence; one walk then finds their noise and draws the rest."""
-    keys = keys_for(key, numbers)
-    bounds = jnp.broadcast_to(jnp.stack([evidence.low, evidence.high])[:, None], (2, len(keys), len(evidence.low)))
-    if plan is None:
-        particles, _, running = tables
-        chosen = jnp.searchsorted(running, jax.vmap(jax.random.uniform)(stream(keys, 0)) * running[-1], side="right")
-        relevant = evidence.mask(evidence.ancestry(controller.graph))
-        bounds = jnp.where(relevant[None, None], particles[chosen][None], bounds)
-    else:
-        for index, codes in elimination.draw_unknowns(plan, tables, stream(keys, 0)).items():
-            bounds = bounds.at[:, :, index].set(codes[None])
-    return draw(controller, params, stream(keys, 1), bounds[0], bounds[1], evidence.is_set)
+    return draw(controller, params, stream(keys_for(key, numbers), 1), low.T, high.T, is_set)

@@ -15,7 +15,7 @@ from causalgan_jax.labels.kinds import Binary, Continuous, Label
 
 Outputs = Float[Array, "n outputs"]
 Noise = Float[Array, "n noise"]
-Codes = Float[Array, " n"]
+Values = Float[Array, " n"]
 Statistics = Float[Array, "n outputs"]
 
 
@@ -28,16 +28,16 @@ class Mechanism(Protocol):
     @property
     def noise_size(self) -> int: ...
 
-    def value(self, outputs: Outputs, noise: Noise) -> Codes:
+    def value(self, outputs: Outputs, noise: Noise) -> Values:
         """The structural equation."""
 
-    def noise_within(self, outputs: Outputs, low: Codes, high: Codes, uniform: Noise) -> Noise:
+    def noise_within(self, outputs: Outputs, low: Values, high: Values, uniform: Noise) -> Noise:
         """Turns uniform numbers into noise from its exact posterior, given that the value is within bounds."""
 
-    def log_mass(self, outputs: Outputs, low: Codes, high: Codes) -> Codes:
+    def log_mass(self, outputs: Outputs, low: Values, high: Values) -> Values:
         """The log-probability of the bounds; the log-density, for one value of a continuous label."""
 
-    def contrast(self, outputs: Outputs, real: Codes) -> tuple[Statistics, Statistics, Statistics]:
+    def contrast(self, outputs: Outputs, real: Values) -> tuple[Statistics, Statistics, Statistics]:
         """What the critic works with: `(handles, gap, spread)`.
 
         The critic is linear in a few statistics of the value. `gap` is each statistic of the real value less
@@ -52,17 +52,17 @@ class Threshold:
     outputs = 1
     noise_size = 1
 
-    def value(self, outputs: Outputs, noise: Noise) -> Codes:
+    def value(self, outputs: Outputs, noise: Noise) -> Values:
         return (outputs + noise > 0)[:, 0].astype(jnp.float32)
 
-    def noise_within(self, outputs: Outputs, low: Codes, high: Codes, uniform: Noise) -> Noise:
+    def noise_within(self, outputs: Outputs, low: Values, high: Values, uniform: Noise) -> Noise:
         log_tail = jnp.log(uniform[:, 0]) + self.log_mass(outputs, low, high)
         return (jnp.where(low > 0, 1, -1) * (jnp.log(-jnp.expm1(log_tail)) - log_tail))[:, None]
 
-    def log_mass(self, outputs: Outputs, low: Codes, high: Codes) -> Codes:
+    def log_mass(self, outputs: Outputs, low: Values, high: Values) -> Values:
         return jnp.where(low == high, jax.nn.log_sigmoid(jnp.where(low > 0, 1, -1) * outputs[:, 0]), 0)
 
-    def contrast(self, outputs: Outputs, real: Codes) -> tuple[Statistics, Statistics, Statistics]:
+    def contrast(self, outputs: Outputs, real: Values) -> tuple[Statistics, Statistics, Statistics]:
         chance = jax.nn.sigmoid(outputs)
         return outputs, real[:, None] - chance, jnp.sqrt(chance * (1 - chance))
 
@@ -77,10 +77,10 @@ class GumbelMax:
     def noise_size(self) -> int:
         return self.outputs
 
-    def value(self, outputs: Outputs, noise: Noise) -> Codes:
+    def value(self, outputs: Outputs, noise: Noise) -> Values:
         return jnp.argmax(outputs + noise, axis=1).astype(jnp.float32)
 
-    def noise_within(self, outputs: Outputs, low: Codes, high: Codes, uniform: Noise) -> Noise:
+    def noise_within(self, outputs: Outputs, low: Values, high: Values, uniform: Noise) -> Noise:
         # The maximum is a standard Gumbel whichever category wins; the others are Gumbels cut off at it.
         prior, log_chances = -jnp.log(-jnp.log(uniform)), jax.nn.log_softmax(outputs)
         winner = self._one_hot(low)
@@ -88,14 +88,14 @@ class GumbelMax:
         scores = jnp.where(winner, top, -jnp.logaddexp(-top, -(log_chances + prior)))
         return jnp.where((low == high)[:, None], scores - log_chances, prior)
 
-    def log_mass(self, outputs: Outputs, low: Codes, high: Codes) -> Codes:
+    def log_mass(self, outputs: Outputs, low: Values, high: Values) -> Values:
         return jnp.where(self._one_hot(low), jax.nn.log_softmax(outputs), 0).sum(1)
 
-    def contrast(self, outputs: Outputs, real: Codes) -> tuple[Statistics, Statistics, Statistics]:
+    def contrast(self, outputs: Outputs, real: Values) -> tuple[Statistics, Statistics, Statistics]:
         chances = jax.nn.softmax(outputs)
         return outputs, self._one_hot(real) - chances, jnp.sqrt(chances * (1 - chances))
 
-    def _one_hot(self, codes: Codes) -> Array:
+    def _one_hot(self, codes: Values) -> Array:
         return codes[:, None] == jnp.arange(self.outputs)[None]
 
 
@@ -114,21 +114,21 @@ class Quantiles:
     outputs = KNOTS + 1
     noise_size = 1
 
-    def value(self, outputs: Outputs, noise: Noise) -> Codes:
+    def value(self, outputs: Outputs, noise: Noise) -> Values:
         return self.mean + self.spread * _interpolate(noise[:, 0], _KNOT_NOISE, self._knots(outputs))[0]
 
-    def noise_within(self, outputs: Outputs, low: Codes, high: Codes, uniform: Noise) -> Noise:
+    def noise_within(self, outputs: Outputs, low: Values, high: Values, uniform: Noise) -> Noise:
         sign, start, end = self._lower_tail(outputs, low, high)
         drawn = ndtri(ndtr(start) + uniform[:, 0] * (ndtr(end) - ndtr(start)))
         return (sign * jnp.clip(drawn, start, end))[:, None]
 
-    def log_mass(self, outputs: Outputs, low: Codes, high: Codes) -> Codes:
+    def log_mass(self, outputs: Outputs, low: Values, high: Values) -> Values:
         _, start, end = self._lower_tail(outputs, low, high)
         noise, slope = self._noise_of(outputs, low)
         log_density = norm.logpdf(noise) + jnp.log(slope / self.spread)
         return jnp.where(low == high, log_density, jnp.log(ndtr(end) - ndtr(start)))
 
-    def contrast(self, outputs: Outputs, real: Codes) -> tuple[Statistics, Statistics, Statistics]:
+    def contrast(self, outputs: Outputs, real: Values) -> tuple[Statistics, Statistics, Statistics]:
         # The statistics are "above this knot". Tail knots are crossed rarely, so their gaps are scaled up.
         knots = self._knots(outputs)
         above = ((real - self.mean) / self.spread)[:, None] > knots
@@ -144,17 +144,17 @@ class Quantiles:
         outward = (segment < knot).astype(np.float32) - (segment < KNOTS // 2)
         return centre + jnp.dot(rises, outward, precision="highest")
 
-    def _noise_of(self, outputs: Outputs, codes: Codes) -> tuple[Codes, Codes]:
+    def _noise_of(self, outputs: Outputs, codes: Values) -> tuple[Values, Values]:
         return _interpolate((codes - self.mean) / self.spread, self._knots(outputs), _KNOT_NOISE)
 
-    def _lower_tail(self, outputs: Outputs, low: Codes, high: Codes) -> tuple[Codes, Codes, Codes]:
+    def _lower_tail(self, outputs: Outputs, low: Values, high: Values) -> tuple[Values, Values, Values]:
         """The bounds as noise, mirrored if need be: float32 resolves a normal's lower tail, not its upper."""
         start, end = self._noise_of(outputs, low)[0], self._noise_of(outputs, high)[0]
         mirror = start > 0
         return jnp.where(mirror, -1, 1), jnp.where(mirror, -end, start), jnp.where(mirror, -start, end)
 
 
-def _interpolate(x: Codes, xs: Array | np.ndarray, ys: Array | np.ndarray) -> tuple[Codes, Codes]:
+def _interpolate(x: Values, xs: Array | np.ndarray, ys: Array | np.ndarray) -> tuple[Values, Values]:
     """The value and slope of a broken line through the knots, whose end pieces go on for ever."""
     xs, ys = jnp.broadcast_arrays(xs, ys)
     piece = jnp.clip((x[:, None] >= xs).sum(1, keepdims=True) - 1, 0, KNOTS - 2)

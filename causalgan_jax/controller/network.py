@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from causalgan_jax.controller.mechanisms import Mechanism, mechanism_for
-from causalgan_jax.graph import Graph
+from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Continuous, Label
 from causalgan_jax.stage import Tree
 
@@ -107,6 +107,13 @@ class Controller:
         node, wiring = jax.tree.map(lambda stack: jnp.asarray(stack)[index], (params, self.wiring))
         return self._apply(node, wiring, codes)
 
+    def switch(self, index: Int[Array, ""], visit: Callable[..., Any], outputs: Array, *rest: Any) -> Any:
+        """`visit(mechanism, its outputs, *rest)` for the label at a traced position."""
+        order = list(self.groups)
+        branches = [lambda outputs, *rest, m=m: visit(m, outputs[:, : m.outputs], *rest) for m in order]
+        branch_of = jnp.array([order.index(mechanism) for mechanism in self.mechanisms])
+        return jax.lax.switch(branch_of[index], branches, outputs, *rest)
+
     def walk(
         self, params: Tree, n: int, visit: Callable[..., tuple[Array, Any]], per_label: Tree
     ) -> tuple[Columns, Any]:
@@ -115,17 +122,14 @@ class Controller:
         `visit(mechanism, outputs, codes_so_far, wiring, its_row_of_per_label)` returns a label's codes and
         anything else that is wanted of it, which comes back stacked.
         """
-        order = list(self.groups)
-        branches = [lambda outputs, *rest, m=m: visit(m, outputs[:, : m.outputs], *rest) for m in order]
-        branch_of = np.array([order.index(mechanism) for mechanism in self.mechanisms])
 
         def step(codes: Columns, row: Tree) -> tuple[Columns, Any]:
-            index, branch, node, wiring, own = row
+            index, node, wiring, own = row
             outputs = self._apply(node, wiring, codes)
-            column, extra = jax.lax.switch(branch, branches, outputs, codes, wiring, own)
+            column, extra = self.switch(index, visit, outputs, codes, wiring, own)
             return codes.at[index].set(column), extra
 
-        rows = np.arange(len(self.labels)), branch_of, params, self.wiring, per_label
+        rows = np.arange(len(self.labels)), params, self.wiring, per_label
         return jax.lax.scan(step, jnp.zeros((len(self.labels), n)), rows)
 
     def _apply(self, node: Tree, wiring: Wiring, codes: Columns) -> Float[Array, "n outputs"]:

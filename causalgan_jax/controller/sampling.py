@@ -2,21 +2,20 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from causalgan_jax.arrays.shapes import Codes, LabelNoise
 from causalgan_jax.controller.mechanisms import Mechanism
 from causalgan_jax.controller.network import Columns, Controller, Wiring
 from causalgan_jax.stage import Tree
 
-Codes = Float[Array, "n labels"]
-Noise = Float[Array, "n labels noise"]
-
 
 class Draw(NamedTuple):
     codes: Codes
-    noise: Noise
+    noise: LabelNoise
     log_weight: Float[Array, " n"]  # the likelihood of the bounds that were observed rather than set
 
 
@@ -63,11 +62,14 @@ def replay(
     controller: Controller,
     params: Tree,
     factual: Codes,
-    noise: Noise,
+    noise: LabelNoise,
     values: Codes,
     is_set: Bool[Array, "n labels"],
 ) -> Codes:
     """The labels that the same noise gives when some are set to `values`."""
+
+    chex.assert_shape([factual, values, is_set], (len(factual), len(controller.labels)))
+    chex.assert_shape(noise, (*factual.shape, controller.noise_size))
 
     def visit(mechanism: Mechanism, outputs: Array, codes: Columns, wiring: Wiring, own: Tree) -> tuple[Array, None]:
         before, noise, value, is_set = own

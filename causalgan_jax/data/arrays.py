@@ -8,7 +8,7 @@ from jaxtyping import Int, UInt8
 from PIL import Image
 
 from causalgan_jax.data.images import fit_image
-from causalgan_jax.data.pixels import Pixels
+from causalgan_jax.data.pixels import DecodedImages
 from causalgan_jax.data.table import Table
 from causalgan_jax.errors import DataError
 
@@ -31,7 +31,7 @@ def array_pixels(
     size: int,
     crop: int | None,
     channels: int | None,
-) -> Pixels:
+) -> DecodedImages:
     """The images of these rows, fitted as files are. An array that already fits is used without a copy."""
     images = _checked(images, len(table))
     channels = channels or (1 if images.shape[3] == 1 else 3)
@@ -42,7 +42,7 @@ def array_pixels(
         for at, row in enumerate(rows):
             picture = Image.fromarray(images[row, :, :, 0] if images.shape[3] == 1 else images[row])
             fitted[at] = fit_image(picture, size=size, crop=crop, channels=channels)
-    return Pixels(fitted, np.arange(len(rows)), hashlib.sha256(fitted.data).hexdigest())
+    return DecodedImages(fitted, np.arange(len(rows)), hashlib.sha256(fitted.data).hexdigest())
 
 
 def _checked(images: np.ndarray, count: int) -> UInt8[np.ndarray, "n height width channels"]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import chex
 import numpy as np
 from jaxtyping import Bool, Float32, Int, UInt8
 
@@ -17,6 +18,9 @@ class Images:
     held_out: Bool[np.ndarray, " images"]  # outside the training split
     fingerprint: str  # of the content alone, so that data may move
 
+    def __post_init__(self) -> None:
+        chex.assert_equal_shape_prefix([self.pixels, self.rows, self.held_out], 1)
+
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
@@ -27,3 +31,6 @@ class Dataset:
     images: Images | None
     fingerprint: str  # of `codes`
     left_out: dict[str, int]  # reason -> rows, for `check`
+
+    def __post_init__(self) -> None:
+        chex.assert_shape(self.codes, (None, len(self.labels)))

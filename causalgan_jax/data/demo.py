@@ -11,7 +11,7 @@ import PIL
 from jaxtyping import Float, Int, Shaped, UInt8
 from PIL import Image, ImageDraw
 
-from causalgan_jax.data.pixels import Pictures
+from causalgan_jax.data.pixels import ImageReader
 from causalgan_jax.data.source import Rows, Source
 from causalgan_jax.data.table import Table
 
@@ -69,13 +69,13 @@ def demo_source(size: int) -> Source:
     labels, looks = demo_people(ROWS, SEED)
 
     @contextlib.contextmanager
-    def pictures(rows: Rows) -> Iterator[tuple[np.ndarray, Pictures]]:
+    def pictures(rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
         def draw(at: int) -> Image.Image:
             return _draw_face({name for name in labels if labels[name][rows[at]]}, looks[rows[at]], size)
 
         # This file is the pictures' source, so its text is their stamp.
         stamp = inspect.getsource(sys.modules[__name__]) + PIL.__version__ + np.__version__
-        yield np.ones(len(rows), bool), Pictures("the demo", list(map(str, rows)), stamp, draw)
+        yield np.ones(len(rows), bool), ImageReader("the demo", list(map(str, rows)), stamp, draw)
 
     table = Table.from_frame(pd.DataFrame(labels), "the demo")
     return Source(table, pictures, lambda rows: rows >= ROWS - HELD_OUT_ROWS)

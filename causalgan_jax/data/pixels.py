@@ -30,7 +30,7 @@ _MAX_THREADS = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Pictures:
+class ImageReader:
     """Pictures that have not been decoded yet."""
 
     location: str  # for messages
@@ -40,13 +40,15 @@ class Pictures:
 
 
 @dataclasses.dataclass(frozen=True)
-class Pixels:
+class DecodedImages:
     array: UInt8[np.ndarray, "images side side channels"]
     readable: Int[np.ndarray, " images"]  # positions among the pictures
     digest: str  # SHA-256 of the array's bytes
 
 
-def cached_pixels(pictures: Pictures, folder: Path, *, size: int, crop: int | None, channels: int | None) -> Pixels:
+def cached_pixels(
+    pictures: ImageReader, folder: Path, *, size: int, crop: int | None, channels: int | None
+) -> DecodedImages:
     """With `channels=None` the result is grey if every picture is."""
     entry = cache_entry(folder, _FORMAT, pictures.stamp, len(pictures.names), size, crop, channels)
     if pixels := _open(entry, pictures):
@@ -63,7 +65,7 @@ class _FoundColour(Exception):
     """Ends an attempt to store the pictures as grey. For a set in colour that is at its first picture."""
 
 
-def _open(entry: Path, pictures: Pictures) -> Pixels | None:
+def _open(entry: Path, pictures: ImageReader) -> DecodedImages | None:
     """The entry, if it is there, whole and still true."""
     try:
         record = json.loads(entry.with_suffix(".json").read_bytes())
@@ -76,14 +78,16 @@ def _open(entry: Path, pictures: Pictures) -> Pixels | None:
         return None
 
 
-def _is_readable(pictures: Pictures, at: int, crop: int | None) -> bool:
+def _is_readable(pictures: ImageReader, at: int, crop: int | None) -> bool:
     with contextlib.suppress(DataError, OSError):
         fit_image(pictures.open(at), size=1, crop=crop, channels=1)
         return True
     return False
 
 
-def _mapped(entry: Path, pictures: Pictures, shape: tuple[int, ...], digest: str, unreadable: dict[int, str]) -> Pixels:
+def _mapped(
+    entry: Path, pictures: ImageReader, shape: tuple[int, ...], digest: str, unreadable: dict[int, str]
+) -> DecodedImages:
     path = entry.with_suffix(".pixels")
     if path.stat().st_size != math.prod(shape):
         raise OSError(errno.EIO, "a file was cut short")
@@ -93,17 +97,17 @@ def _mapped(entry: Path, pictures: Pictures, shape: tuple[int, ...], digest: str
             f"Skipped what cannot be read in {pictures.location}, {len(unreadable):,} of "
             f"{len(pictures.names):,} images: {_listed(pictures, unreadable)}."
         )
-    return Pixels(array, np.delete(np.arange(len(pictures.names)), list(unreadable)), digest)
+    return DecodedImages(array, np.delete(np.arange(len(pictures.names)), list(unreadable)), digest)
 
 
-def _listed(pictures: Pictures, unreadable: dict[int, str]) -> str:
+def _listed(pictures: ImageReader, unreadable: dict[int, str]) -> str:
     shown = [f"{pictures.names[at]!r} ({reason})" for at, reason in list(unreadable.items())[:5]]
     return ", ".join(shown) + (" and more" if len(unreadable) > len(shown) else "")
 
 
 def _build(
-    entry: Path, pictures: Pictures, size: int, crop: int | None, channels: int, *, insist_on_grey: bool
-) -> Pixels:
+    entry: Path, pictures: ImageReader, size: int, crop: int | None, channels: int, *, insist_on_grey: bool
+) -> DecodedImages:
     count = len(pictures.names)
     needed, free = count * size * size * channels, shutil.disk_usage(entry.parent).free
     if needed > free:

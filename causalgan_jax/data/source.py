@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int
 from causalgan_jax.data.file_column import match_files
 from causalgan_jax.data.image_files import open_image_files
 from causalgan_jax.data.images import decode_image
-from causalgan_jax.data.pixels import Pictures
+from causalgan_jax.data.pixels import ImageReader
 from causalgan_jax.data.table import Table, distinct_texts
 from causalgan_jax.errors import DataError
 from causalgan_jax.labels.names import canonical
@@ -22,7 +22,7 @@ HELD_OUT_SPLITS = frozenset({"valid", "validation", "val", "dev", "test", "testi
 
 Rows = Int[np.ndarray, " rows"]
 # Given rows of the table: which of them have a picture, and those pictures.
-PictureFinder = Callable[[Rows], contextlib.AbstractContextManager[tuple[Bool[np.ndarray, " rows"], Pictures]]]
+PictureFinder = Callable[[Rows], contextlib.AbstractContextManager[tuple[Bool[np.ndarray, " rows"], ImageReader]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ def files_source(table: Table, names: Sequence[str], images: epath.Path | None) 
     """A table with the folder or zip of the images that it names."""
 
     @contextlib.contextmanager
-    def pictures(rows: Rows) -> Iterator[tuple[np.ndarray, Pictures]]:
+    def pictures(rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
         if images is None:
             raise DataError(
                 f"No images were found for {table.name}: set data.images to their folder or zip, "
@@ -48,7 +48,7 @@ def files_source(table: Table, names: Sequence[str], images: epath.Path | None) 
             chosen = [file for row in rows if (file := matched[row]) is not None]
             yield (
                 np.array([matched[row] is not None for row in rows]),
-                Pictures(str(images), chosen, files.stamp(chosen), lambda at: decode_image(files.read(chosen[at]))),
+                ImageReader(str(images), chosen, files.stamp(chosen), lambda at: decode_image(files.read(chosen[at]))),
             )
 
     return Source(table, pictures, lambda rows: held_out_by_column(table, names, rows), images)

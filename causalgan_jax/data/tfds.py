@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from causalgan_jax.data.cache import building, cache_entry, written_atomically
 from causalgan_jax.data.images import decode_image
-from causalgan_jax.data.pixels import Pictures
+from causalgan_jax.data.pixels import ImageReader
 from causalgan_jax.data.source import Rows, Source
 from causalgan_jax.data.table import Table, check_size, missing_column
 from causalgan_jax.data.tfds_prepare import first_line, prepare
@@ -45,7 +45,7 @@ def tfds_source(name: str, names: Sequence[str], cache: Path) -> Source:
     frame = pd.DataFrame({label: _column(values[key], features[key]) for label, key in zip(names, keys, strict=True)})
 
     @contextlib.contextmanager
-    def pictures(rows: Rows) -> Iterator[tuple[np.ndarray, Pictures]]:
+    def pictures(rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
         key = _image_key(features, source)
         with contextlib.ExitStack() as stack:
             examples = {split: stack.enter_context(open_examples(builder, split)) for split in splits}
@@ -55,7 +55,7 @@ def tfds_source(name: str, names: Sequence[str], cache: Path) -> Source:
                 return decode_image(b"".join(example[key].bytes_list.value))
 
             titles = [f"{split_of[row]}[{place_in_split[row]}]" for row in rows]
-            yield np.ones(len(rows), bool), Pictures(source, titles, stamp + " ".join(titles), picture)
+            yield np.ones(len(rows), bool), ImageReader(source, titles, stamp + " ".join(titles), picture)
 
     held_out = (split_of != "train") & ("train" in splits)
     return Source(Table.from_frame(frame, source), pictures, lambda rows: held_out[rows], builder.data_path)

@@ -10,13 +10,13 @@ from causalgan_jax.labels.kinds import Label
 
 BINS = 5
 
-Codes = Float[np.ndarray, "rows labels"]
+CodeTable = Float[np.ndarray, "rows labels"]
 Column = Float[np.ndarray, " rows"]
 Cells = Int[np.ndarray, "rows labels"]
 Groups = Int[np.ndarray, " rows"]
 
 
-def binned(labels: tuple[Label, ...], codes: Codes, like: Codes) -> Cells:
+def binned(labels: tuple[Label, ...], codes: CodeTable, like: CodeTable) -> Cells:
     """Each continuous value becomes its bin, where the bins share the rows of `like` about equally."""
     cells = np.empty(codes.shape, np.int64, order="F")
     for index, label in enumerate(labels):

@@ -3,8 +3,9 @@
 import numpy as np
 from jaxtyping import Float
 
+from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.evaluation.distances import nearest
-from causalgan_jax.evaluation.findings import SHOWN, Finding, Pixels
+from causalgan_jax.evaluation.findings import SHOWN, Finding
 from causalgan_jax.evaluation.real_images import Places, RealImages, thumbnails
 
 BLOCK = 1024

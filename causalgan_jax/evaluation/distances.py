@@ -7,12 +7,12 @@ from jaxtyping import Float, Int
 
 from causalgan_jax.errors import DataError
 
-Features = Float[np.ndarray, "_ dim"]
+Embeddings = Float[np.ndarray, "_ dim"]
 
 _PAIRS_PER_BLOCK = 2**22  # 32 MiB of float64
 
 
-def frechet_distance(a: Features, b: Features) -> float:
+def frechet_distance(a: Embeddings, b: Embeddings) -> float:
     """|mean_a - mean_b|^2 + tr(A + B - 2 (A B)^(1/2)), where A and B are the covariances.
 
     Small sets score too high, so compare only at equal sample counts.
@@ -25,7 +25,7 @@ def frechet_distance(a: Features, b: Features) -> float:
     return max(float(np.sum((a.mean(axis=0) - b.mean(axis=0)) ** 2) + spread), 0.0)
 
 
-def kernel_distance(a: Features, b: Features) -> float:
+def kernel_distance(a: Embeddings, b: Embeddings) -> float:
     """The squared maximum mean discrepancy under k(x, y) = (x.y / dim + 1)^3, over all pairs.
 
     The estimate is unbiased at any sample count, so it can be negative.
@@ -34,7 +34,7 @@ def kernel_distance(a: Features, b: Features) -> float:
     return _mean_kernel_within(a) + _mean_kernel_within(b) - 2 * _kernel_sum(a, b) / (len(a) * len(b))
 
 
-def precision_recall(real: Features, generated: Features, k: int = 3) -> tuple[float, float]:
+def precision_recall(real: Embeddings, generated: Embeddings, k: int = 3) -> tuple[float, float]:
     """The share of generated points that lie among the real ones, and the reverse.
 
     A point lies among a set if it is no further from some member than that member's k-th neighbour is.
@@ -45,7 +45,7 @@ def precision_recall(real: Features, generated: Features, k: int = 3) -> tuple[f
     return _share_among(generated, real, k), _share_among(real, generated, k)
 
 
-def nearest(queries: Features, pool: Features) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, " n"]]:
+def nearest(queries: Embeddings, pool: Embeddings) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, " n"]]:
     """For each query, the index of the closest row of the pool and the Euclidean distance to it."""
     queries, pool = _checked(queries, pool, at_least=1)
     indices = np.concatenate([block.argmin(axis=1) for block in _squared_distances(queries, pool)])
@@ -53,7 +53,7 @@ def nearest(queries: Features, pool: Features) -> tuple[Int[np.ndarray, " n"], F
     return indices, np.linalg.norm(queries - pool[indices], axis=1)
 
 
-def _checked(a: Features, b: Features, *, at_least: int) -> tuple[Features, Features]:
+def _checked(a: Embeddings, b: Embeddings, *, at_least: int) -> tuple[Embeddings, Embeddings]:
     """Both sets in float64: every distance here is a small difference of large sums."""
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
     if a.ndim != 2 or a.shape[1:] != b.shape[1:]:
@@ -65,19 +65,19 @@ def _checked(a: Features, b: Features, *, at_least: int) -> tuple[Features, Feat
     return a, b
 
 
-def _covariance_root(points: Features) -> Float[np.ndarray, "dim dim"]:
+def _covariance_root(points: Embeddings) -> Float[np.ndarray, "dim dim"]:
     """A matrix R for which R R^T is the covariance."""
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(points, rowvar=False)))
     return axes * np.sqrt(np.maximum(variances, 0))
 
 
-def _row_blocks(rows: Features, *, columns: int) -> Iterator[Features]:
+def _row_blocks(rows: Embeddings, *, columns: int) -> Iterator[Embeddings]:
     size = max(1, _PAIRS_PER_BLOCK // columns)
     for start in range(0, len(rows), size):
         yield rows[start : start + size]
 
 
-def _kernel_sum(a: Features, b: Features) -> float:
+def _kernel_sum(a: Embeddings, b: Embeddings) -> float:
     total = 0.0
     for rows in _row_blocks(a, columns=len(b)):
         base = rows @ b.T / a.shape[1] + 1
@@ -85,19 +85,19 @@ def _kernel_sum(a: Features, b: Features) -> float:
     return total
 
 
-def _mean_kernel_within(points: Features) -> float:
+def _mean_kernel_within(points: Embeddings) -> float:
     count, dim = points.shape
     with_itself = float(np.sum((np.sum(points**2, axis=1) / dim + 1) ** 3))
     return (_kernel_sum(points, points) - with_itself) / (count * (count - 1))
 
 
-def _squared_distances(queries: Features, pool: Features) -> Iterator[Float[np.ndarray, "block pool"]]:
+def _squared_distances(queries: Embeddings, pool: Embeddings) -> Iterator[Float[np.ndarray, "block pool"]]:
     pool_norms = np.einsum("nd,nd->n", pool, pool)
     for rows in _row_blocks(queries, columns=len(pool)):
         yield np.sum(rows**2, axis=1, keepdims=True) + pool_norms - 2 * rows @ pool.T
 
 
-def _share_among(points: Features, members: Features, k: int) -> float:
+def _share_among(points: Embeddings, members: Embeddings, k: int) -> float:
     # Each member is its own neighbour number 0. The copy lets go of the block.
     squared_radii = np.concatenate(
         [np.partition(block, k, axis=1)[:, k].copy() for block in _squared_distances(members, members)]

@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from causalgan_jax import rendering
+from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.evaluation import scores
-from causalgan_jax.evaluation.cells import Codes, Column, binned_column
-from causalgan_jax.evaluation.findings import MAX_LABELS, SHOWN, Embed, Finding, Numbers, Pixels, Read
+from causalgan_jax.evaluation.cells import CodeTable, Column, binned_column
+from causalgan_jax.evaluation.findings import MAX_LABELS, SHOWN, Embed, Finding, Numbers, Read
 from causalgan_jax.evaluation.questions import assignment, changed, quietly
 from causalgan_jax.evaluation.real_images import Places, RealImages
 from causalgan_jax.evaluation.realism import MIN_IMAGES, Reference, compare
 from causalgan_jax.labels.kinds import Label
-from causalgan_jax.model import Model
-from causalgan_jax.photographs import encode
-from causalgan_jax.samples import Samples
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries import rendering
+from causalgan_jax.queries.photographs import encode
+from causalgan_jax.queries.samples import Samples
 
 ROUNDS = 10
 MAX_SHEETS = 12
@@ -113,7 +114,7 @@ def _another(label: Label, codes: Column) -> Column:
     return showcase[(nearest + np.random.default_rng(0).integers(1, len(showcase), len(codes))) % len(showcase)]
 
 
-def _encoded(model: Model, photos: Pixels, codes: Codes) -> Samples:
+def _encoded(model: Model, photos: Pixels, codes: CodeTable) -> Samples:
     with quietly():
         return encode(model, photos, assignment(model, dict(enumerate(codes.T))))
 

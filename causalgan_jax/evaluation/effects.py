@@ -5,7 +5,7 @@ import numpy as np
 from causalgan_jax.evaluation.findings import MAX_LABELS, Numbers
 from causalgan_jax.evaluation.label_fit import marginal, marginal_distances
 from causalgan_jax.evaluation.questions import imposed, observed
-from causalgan_jax.model import Model
+from causalgan_jax.model.definition import Model
 
 SAMPLES = 2**14
 MIN_DISTANCE = 0.03  # about five standard errors

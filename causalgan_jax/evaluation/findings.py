@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
+
+from causalgan_jax.arrays.shapes import Pixels
 
 Numbers = dict[str, Any]
-Pixels = UInt8[np.ndarray, "n side side channels"]
 Read = Callable[[Pixels], Float[np.ndarray, "n labels"]]  # the codes that a judge sees
 Embed = Callable[[Pixels], Float[np.ndarray, "n dim"]]
 

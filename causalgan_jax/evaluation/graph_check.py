@@ -3,17 +3,17 @@
 import numpy as np
 
 from causalgan_jax.evaluation import label_fit
-from causalgan_jax.evaluation.cells import Codes, binned
+from causalgan_jax.evaluation.cells import CodeTable, binned
 from causalgan_jax.evaluation.findings import Numbers
 from causalgan_jax.evaluation.independences import check_independences
-from causalgan_jax.model import Model
+from causalgan_jax.model.definition import Model
 
 MAX_VALUES = 2**21  # a larger table is checked on a random part of its rows
 MAX_LISTED = 20
 SPARSE_NOISE = 0.1
 
 
-def check_graph(model: Model, codes: Codes) -> Numbers:
+def check_graph(model: Model, codes: CodeTable) -> Numbers:
     labels, part = model.labels, codes
     if codes.size > MAX_VALUES:
         part = codes[np.random.default_rng(0).choice(len(codes), MAX_VALUES // len(labels), replace=False)]
@@ -40,7 +40,7 @@ def check_graph(model: Model, codes: Codes) -> Numbers:
     }
 
 
-def _marginals(model: Model, codes: Codes) -> Numbers:
+def _marginals(model: Model, codes: CodeTable) -> Numbers:
     rows, weights = label_fit.model_table(model)
     distances = label_fit.marginal_distances(model.labels, codes, rows, weights)
     return {

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import chdtrc, xlogy
 
-from causalgan_jax.evaluation.cells import Codes, Groups
+from causalgan_jax.evaluation.cells import CodeTable, Groups
 from causalgan_jax.evaluation.strata import Strata, stratify
-from causalgan_jax.graph import Graph
+from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Label
 
 FALSE_ALARM = 0.001  # the chance that any claim of a right graph is rejected
@@ -31,14 +31,14 @@ class Dependence(NamedTuple):
     bits: float  # the conditional mutual information, less what chance gives
 
 
-class Verdict(NamedTuple):
+class IndependenceCheck(NamedTuple):
     claims: int
     tested: int
     untestable: int  # for want of rows with equal parents
     contradicted: list[Dependence]  # the strongest first
 
 
-def check_independences(graph: Graph, labels: tuple[Label, ...], codes: Codes) -> Verdict:
+def check_independences(graph: Graph, labels: tuple[Label, ...], codes: CodeTable) -> IndependenceCheck:
     codes, random = np.asfortranarray(codes), np.random.default_rng(0)
     strangers = [sorted(set(range(index)) - set(parents)) for index, parents in enumerate(graph.parents)]
     claims, tested, untestable, found = sum(map(len, strangers)), 0, 0, []
@@ -62,10 +62,10 @@ def check_independences(graph: Graph, labels: tuple[Label, ...], codes: Codes) -
             if strata.narrower is None or _test(_tables(strata.narrower, own, theirs), random)[1] < CONFIRMATION:
                 given = [graph.names[parent] for parent in parents]
                 found.append(Dependence(graph.names[other], graph.names[index], given, bits))
-    return Verdict(claims, tested, untestable, sorted(found, key=lambda dependence: -dependence.bits))
+    return IndependenceCheck(claims, tested, untestable, sorted(found, key=lambda dependence: -dependence.bits))
 
 
-def _suspects(strata: Strata, codes: Codes, index: int, others: list[int], count: int) -> list[int]:
+def _suspects(strata: Strata, codes: CodeTable, index: int, others: list[int], count: int) -> list[int]:
     """In a large graph, the labels that correlate most with what the parents leave unexplained."""
     if len(others) <= count:
         return others

@@ -10,9 +10,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, UInt8
 
-from causalgan_jax.chunks import in_chunks
-from causalgan_jax.evaluation.findings import Pixels
-from causalgan_jax.gan.layers import Architecture, Pictures, Trunk, flatten, flip_some, to_pictures
+from causalgan_jax.arrays.chunks import in_chunks
+from causalgan_jax.arrays.shapes import Pictures, Pixels
+from causalgan_jax.gan.layers import Architecture, Trunk, flatten, flip_some, to_pictures
 from causalgan_jax.labels.context import Offsets
 from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.stage import Average, Batch, Metrics, Stage, Tree, descend, learner, stream

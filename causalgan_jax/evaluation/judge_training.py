@@ -12,7 +12,7 @@ from causalgan_jax.evaluation.real_images import with_held_out
 from causalgan_jax.gan.layers import Architecture
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.labels.encoding import Encoding
-from causalgan_jax.model_file import read_arrays, write_arrays
+from causalgan_jax.model.arrays_file import read_arrays, write_arrays
 from causalgan_jax.training import devices
 from causalgan_jax.training.feed import Feed
 from causalgan_jax.training.loop import Job, Loop

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from causalgan_jax.chunks import in_chunks
+from causalgan_jax.arrays.chunks import in_chunks
 from causalgan_jax.controller.network import Controller
-from causalgan_jax.evaluation.cells import Cells, Codes, Column, Groups, binned, binned_column, groups
-from causalgan_jax.graph import Graph
+from causalgan_jax.evaluation.cells import Cells, CodeTable, Column, Groups, binned, binned_column, groups
+from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Categorical, Label
 from causalgan_jax.labels.support import distinct_rows
-from causalgan_jax.model import Model
-from causalgan_jax.queries import sample
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.questions import sample
 from causalgan_jax.stage import Tree
 
 CHUNK = 256
@@ -26,7 +26,7 @@ MAX_SAMPLES, MAX_SAMPLED_VALUES = 2**16, 2**21
 Weights = Float[np.ndarray, " rows"]
 
 
-def total_variation(model: Model, codes: Codes) -> float:
+def total_variation(model: Model, codes: CodeTable) -> float:
     """Half the sum of |P_model - P_data| over all combinations, those that the data lacks included.
 
     It is exact for discrete labels. Continuous ones are binned, and the model's share of a cell is then sampled.
@@ -45,7 +45,7 @@ def counted_total_variation(graph: Graph, cells: Cells) -> float:
     return _shortfall(counts, counted_probabilities(graph, cells, rows))
 
 
-def counted_probabilities(graph: Graph, table: Cells | Codes, rows: Cells | Codes) -> Weights:
+def counted_probabilities(graph: Graph, table: Cells | CodeTable, rows: Cells | CodeTable) -> Weights:
     """The probability of each of `rows` under the counted fit: the likeliest distribution that the graph allows.
 
     That is the product of each label's rate among the table's rows with the same parents, or, if there are
@@ -64,13 +64,13 @@ def counted_probabilities(graph: Graph, table: Cells | Codes, rows: Cells | Code
     return probabilities
 
 
-def model_probabilities(model: Model, rows: Codes) -> Weights:
+def model_probabilities(model: Model, rows: CodeTable) -> Weights:
     """The exact probability of each row of discrete labels."""
     score = functools.partial(_log_probabilities, model.controller, model.controller_params)
     return np.exp(np.asarray(in_chunks(score, np.asarray(rows, np.float32), size=CHUNK), np.float64))
 
 
-def model_table(model: Model) -> tuple[Codes, Weights]:
+def model_table(model: Model) -> tuple[CodeTable, Weights]:
     """The model's distribution as weighted rows: every combination if there are few, and otherwise samples."""
     if is_enumerable(model.labels):
         grids = np.meshgrid(*(label.showcase() for label in model.labels), indexing="ij")
@@ -90,7 +90,7 @@ def sampling_noise(cells: Cells) -> float:
     return float(np.sqrt(counts * (1 - counts / len(cells)) / math.tau).sum() / len(cells))
 
 
-def marginal_distances(labels: tuple[Label, ...], table: Codes, other: Codes, weights: Weights) -> list[float]:
+def marginal_distances(labels: tuple[Label, ...], table: CodeTable, other: CodeTable, weights: Weights) -> list[float]:
     """Each label's own total variation distance between a table and weighted rows."""
     return [
         _between(binned_column(label, own, own), binned_column(label, theirs, own), weights)

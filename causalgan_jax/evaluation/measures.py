@@ -18,8 +18,8 @@ from causalgan_jax.evaluation.obedience import obedience
 from causalgan_jax.evaluation.real_images import RealImages, thumbnails
 from causalgan_jax.evaluation.unseen import unseen_combinations
 from causalgan_jax.evaluation.variety import variety
-from causalgan_jax.model import Model
-from causalgan_jax.queries import sample
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.questions import sample
 from causalgan_jax.training.progress import say
 
 QUICK_IMAGES = 400

@@ -6,7 +6,7 @@ from causalgan_jax.evaluation import scores
 from causalgan_jax.evaluation.findings import MAX_LABELS, Finding, Read
 from causalgan_jax.evaluation.questions import imposed
 from causalgan_jax.evaluation.real_images import RealImages
-from causalgan_jax.model import Model
+from causalgan_jax.model.definition import Model
 
 
 def obedience(model: Model, read: Read, real: RealImages, *, per_label: int, max_real: int) -> Finding:

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from causalgan_jax import rendering
 from causalgan_jax.errors import CausalGanWarning, QueryError
-from causalgan_jax.model import Model
-from causalgan_jax.queries import counterfactual, sample
-from causalgan_jax.samples import Samples
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries import rendering
+from causalgan_jax.queries.questions import counterfactual, sample
+from causalgan_jax.queries.samples import Samples
 
 POOL = 4096
 

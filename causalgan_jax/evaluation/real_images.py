@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.data.dataset import Dataset
-from causalgan_jax.evaluation.findings import Pixels
 
 THUMBNAIL = 16
 

@@ -15,7 +15,7 @@ class Reference(NamedTuple):
     """Real images with their features."""
 
     places: Places
-    features: distances.Features
+    features: distances.Embeddings
 
 
 def references(real: RealImages, embed: Embed, n: int) -> tuple[Reference, Reference]:
@@ -26,10 +26,10 @@ def references(real: RealImages, embed: Embed, n: int) -> tuple[Reference, Refer
     return Reference(first, embed(real.pixels[first])), Reference(second, embed(real.pixels[second]))
 
 
-def compare(reference: distances.Features, generated: distances.Features, real: distances.Features) -> Numbers:
+def compare(reference: distances.Embeddings, generated: distances.Embeddings, real: distances.Embeddings) -> Numbers:
     """`real` gives the floor: what a perfect generator would score at this count."""
 
-    def scores(features: distances.Features) -> dict[str, float]:
+    def scores(features: distances.Embeddings) -> dict[str, float]:
         precision, recall = distances.precision_recall(reference, features)
         return {
             "frechet_distance": distances.frechet_distance(reference, features),

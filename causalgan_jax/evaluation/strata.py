@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from causalgan_jax.evaluation.cells import Codes, Column, Groups, groups
+from causalgan_jax.evaluation.cells import CodeTable, Column, Groups, groups
 from causalgan_jax.labels.kinds import Label
 
 # Two effects of a continuous cause move together within a wide bin of it, as if they were linked.
@@ -45,7 +45,7 @@ class Strata:
         return (np.bincount(self.numbers, values) / np.bincount(self.numbers))[self.numbers]
 
 
-def stratify(labels: tuple[Label, ...], codes: Codes, parents: tuple[int, ...]) -> Strata:
+def stratify(labels: tuple[Label, ...], codes: CodeTable, parents: tuple[int, ...]) -> Strata:
     """Rows with nothing to be compared with, or too few for narrow bins of the continuous parents, are left out."""
     continuous = [parent for parent in parents if not labels[parent].discrete]
     numbers = groups((codes[:, parent].astype(np.int64) for parent in parents if labels[parent].discrete), len(codes))

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from causalgan_jax.evaluation.cells import Codes
+from causalgan_jax.evaluation.cells import CodeTable
 from causalgan_jax.evaluation.findings import SHOWN, Finding, Read
 from causalgan_jax.evaluation.gaps import Gap, find_gaps
 from causalgan_jax.evaluation.questions import imposed
 from causalgan_jax.evaluation.scores import agrees
 from causalgan_jax.labels.kinds import Label
-from causalgan_jax.model import Model
+from causalgan_jax.model.definition import Model
 
 MAX_GAPS = 8
 
 
-def unseen_combinations(model: Model, read: Read, codes: Codes, *, n: int) -> Finding:
+def unseen_combinations(model: Model, read: Read, codes: CodeTable, *, n: int) -> Finding:
     """How often the judge sees both labels when both are set, and when the second is set to a usual value instead."""
     labels, gaps = model.labels, find_gaps(model.labels, codes)
     entries, sheets = [], []
@@ -42,7 +42,7 @@ def unseen_combinations(model: Model, read: Read, codes: Codes, *, n: int) -> Fi
     return Finding({"found": len(gaps), "images_each": n, "combinations": entries}, tuple(sheets))
 
 
-def _usual_code(labels: tuple[Label, ...], codes: Codes, gap: Gap) -> float:
+def _usual_code(labels: tuple[Label, ...], codes: CodeTable, gap: Gap) -> float:
     (first, first_code), (second, second_code) = gap.first, gap.second
     column = codes[agrees(labels[first], first_code, codes[:, first]), second]
     others = [code for code in labels[second].showcase() if code != second_code]

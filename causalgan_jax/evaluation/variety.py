@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from causalgan_jax import rendering
 from causalgan_jax.evaluation.findings import SHOWN, Embed, Finding
 from causalgan_jax.evaluation.real_images import RealImages
 from causalgan_jax.evaluation.realism import Reference
-from causalgan_jax.model import Model
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries import rendering
 
 
 def variety(model: Model, real: RealImages, reference: Reference, embed: Embed, *, pairs: int) -> Finding:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from causalgan_jax.labels.kinds import Binary, Continuous
-from causalgan_jax.samples import Samples
+from causalgan_jax.queries.samples import Samples
 
 COUNTED = 16_384
-# In standard deviations: far above the error of the estimates, so that luck marks nothing.
+# In standard deviations: far above the error of the estimates, so that chance marks nothing.
 NOTABLE_GAP = 0.1
 
 

@@ -13,8 +13,8 @@ from causalgan_jax.explorer.figures import COUNTED
 from causalgan_jax.explorer.question import LARGEST_SEED, SHOWN
 from causalgan_jax.explorer.uploads import MAX_UPLOAD_BYTES
 from causalgan_jax.explorer.view import View
-from causalgan_jax.graph import Graph
-from causalgan_jax.model import Model
+from causalgan_jax.graph.dag import Graph
+from causalgan_jax.model.definition import Model
 from causalgan_jax.report.graph_drawing import draw_graph
 
 

@@ -9,8 +9,8 @@ from jaxtyping import UInt8
 
 from causalgan_jax.data.images import read_image
 from causalgan_jax.errors import CausalGanError, DataError
-from causalgan_jax.model import Model
-from causalgan_jax.photographs import photo_format
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.photographs import photo_format
 
 MAX_UPLOAD_BYTES = 16 * 2**20
 

@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from causalgan_jax import rendering
-from causalgan_jax.editing import describe_changes
+from causalgan_jax.controller.inference import compile_programs
 from causalgan_jax.errors import CausalGanError, CausalGanWarning, DataError, QueryError
 from causalgan_jax.explorer import python_lines
 from causalgan_jax.explorer.figures import COUNTED, Figure, estimate
 from causalgan_jax.explorer.question import SHOWN, Question, read_question
-from causalgan_jax.explorer.quick_samples import quick_sample
 from causalgan_jax.explorer.uploads import NO_UPLOAD, Upload
-from causalgan_jax.model import Model
-from causalgan_jax.photographs import encode, photo_format
-from causalgan_jax.queries import counterfactual, split_key
-from causalgan_jax.samples import Samples
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries import rendering
+from causalgan_jax.queries.editing import describe_changes
+from causalgan_jax.queries.keys import split_key
+from causalgan_jax.queries.photographs import encode, photo_format
+from causalgan_jax.queries.questions import counterfactual, sample
+from causalgan_jax.queries.samples import Samples
 
 REMEMBERED_SIDES = 64
 
@@ -91,6 +92,7 @@ class Explorer:
         first = self.model.labels[0]
         edit = {"edit-0": first.text(first.showcase()[0])}
         self.view(edit)
+        compile_programs(self.model.controller, self.model.controller_params)
         if self.model.encoder is not None:
             form = photo_format(self.model)
             blank = np.zeros((form["size"], form["size"], form["channels"]), np.uint8)
@@ -99,7 +101,7 @@ class Explorer:
     def _draw_side(self, do: Pairs, given: Pairs, seed: int) -> Side:
         side, key = Side(dict(do), dict(given)), jax.random.key(seed)
         with _reported(side.messages):
-            counted = quick_sample(self.model, side.do, side.given, n=COUNTED, key=key)
+            counted = sample(self.model, side.do, side.given, n=COUNTED, key=key, images=False)
             side.samples, side.figures = counted[:SHOWN], estimate(counted)
             if self.model.generator is not None:
                 side.samples = rendering.with_images(self.model, side.samples, split_key(key).images)

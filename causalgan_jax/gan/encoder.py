@@ -9,14 +9,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from causalgan_jax.gan.layers import Architecture, Pictures, Trunk, flatten, flip_some, to_pictures
+from causalgan_jax.arrays.shapes import Codes, Features, ImageNoise, Pictures
+from causalgan_jax.gan.layers import Architecture, Trunk, flatten, flip_some, to_pictures
 from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.stage import Average, Batch, Metrics, Stage, Tree, descend, learner, stream
 
-Noise = Float[Array, "n noise"]
-Codes = Float[Array, "n labels"]
-Features = Float[Array, "n features"]
-Generate = Callable[[Noise, Codes], Pictures]
+Generate = Callable[[ImageNoise, Codes], Pictures]
 
 # Noise far from its prior can draw glasses that the labels deny, and then no edit takes them off.
 PRIOR_WEIGHT = 0.03
@@ -32,7 +30,7 @@ class Encoder(nn.Module):
         self.label_head = nn.Dense(self.label_width, kernel_init=nn.initializers.zeros)
         self.noise_head = nn.Dense(self.noise_size, kernel_init=nn.initializers.zeros)
 
-    def __call__(self, pictures: Pictures, features_for: Callable[[Array], Features]) -> tuple[Features, Noise]:
+    def __call__(self, pictures: Pictures, features_for: Callable[[Array], Features]) -> tuple[Features, ImageNoise]:
         """Label outputs, and the noise. `features_for` turns the former into the labels that the noise must suit."""
         summary = flatten(self.trunk(pictures)[-1])
         outputs = self.label_head(summary)
@@ -41,11 +39,11 @@ class Encoder(nn.Module):
     @nn.nowrap
     def read(
         self, params: Tree, pictures: Pictures, features_for: Callable[[Array], Features]
-    ) -> tuple[Features, Noise]:
-        return cast(tuple[Features, Noise], self.apply(params, pictures, features_for))
+    ) -> tuple[Features, ImageNoise]:
+        return cast(tuple[Features, ImageNoise], self.apply(params, pictures, features_for))
 
 
-def likeness_loss(photos: Pictures, likeness: Pictures, noise: Noise) -> Float[Array, " n"]:
+def likeness_loss(photos: Pictures, likeness: Pictures, noise: ImageNoise) -> Float[Array, " n"]:
     """The mean absolute error, plus the noise's distance from its prior."""
     return jnp.abs(photos - likeness).mean((1, 2, 3)) + PRIOR_WEIGHT * jnp.square(noise).mean(1)
 
@@ -76,7 +74,7 @@ def encoder_stage(
     return Stage(init, step)
 
 
-def refine(generate: Generate, photos: Pictures, noise: Noise, codes: Codes, steps: int | Array) -> Noise:
+def refine(generate: Generate, photos: Pictures, noise: ImageNoise, codes: Codes, steps: int | Array) -> ImageNoise:
     """Improves each photograph's noise by gradient descent."""
     optimizer = optax.adam(0.1)
 

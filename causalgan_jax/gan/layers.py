@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
+from causalgan_jax.arrays.shapes import Pictures
 from causalgan_jax.gan import convolutions
 from causalgan_jax.stage import Average
 
-Pictures = Float[Array, "n side side channels"]  # from -1 to 1
 Maps = Float[Array, "n h w c"]
 
 

@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from causalgan_jax.arrays.shapes import Pictures
+
 Scores = Float[Array, "*n"]
 
 
@@ -24,15 +26,15 @@ def log_ratio_loss(logits: Scores) -> Scores:
 
 
 def mosaic_distance(
-    pictures: Float[Array, "n side side channels"], twins: Float[Array, "twins n side side channels"]
+    pictures: Pictures, neighbours: Float[Array, "neighbours n side side channels"]
 ) -> Float[Array, " n"]:
-    """How far each picture is from being pieced together out of its twins.
+    """How far each picture is from being pieced together out of the same noise's pictures for nearby labels.
 
     No real picture shows an unseen combination, and a generator left free would win the labeler with a garish mark.
     A bald man's scalp above a woman's face costs nothing here, whereas a mark that neither of them has does.
     """
     window = pictures.shape[1] // 16 | 1
-    apart = jnp.abs(pictures[None] - twins).mean(-1, keepdims=True)
+    apart = jnp.abs(pictures[None] - neighbours).mean(-1, keepdims=True)
     return nn.avg_pool(apart, (window, window), padding="SAME").min(0).mean((1, 2, 3))
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from causalgan_jax.gan.layers import Pictures
+from causalgan_jax.arrays.shapes import Pictures
 
 BLUR = 1 / 40  # of the image's side
 # Where the likeness changes by less than the first, the residual is kept; from the second, it is dropped.

@@ -88,9 +88,9 @@ class Encoding:
         anything within two standard deviations.
         """
         low, high = np.array([_span(label) for label in self.labels], np.float32).T
-        luck = jax.random.uniform(key, low.shape)
-        anywhere = low + luck * (high - low)
-        category = jnp.where(self._one_hot[self.first], jnp.floor(anywhere), luck > mean_features[self.first])
+        uniform = jax.random.uniform(key, low.shape)
+        anywhere = low + uniform * (high - low)
+        category = jnp.where(self._one_hot[self.first], jnp.floor(anywhere), uniform > mean_features[self.first])
         return jnp.where(self.discrete[self.first], jnp.minimum(category, high - 1), anywhere)
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""Two usual rows of the table that between them hold an unusual combination of labels.
+"""Two common rows of the table that between them hold a combination of labels that is off its support.
 
 For a bald woman they are a woman with hair and a bald man, both otherwise as like her as the table allows.
 """
@@ -20,8 +20,8 @@ COVER_WEIGHT = 10  # of a label that the first neighbour misses, in the choice o
 
 
 def fit_neighbours(encoding: Encoding, codes: Float[np.ndarray, "rows labels"]) -> Neighbours:
-    """The first neighbour is the nearest usual row, and so the labels themselves when they are one."""
-    rows = _usual(encoding, thinned(codes))
+    """The first neighbour is the nearest common row, and so the labels themselves when they are one."""
+    rows = _common(encoding, thinned(codes))
     candidates = distinct_rows(rows[:: -(-len(rows) // MAX_CANDIDATES)])[0]
 
     def neighbours(codes: Float[Array, "n labels"]) -> Float[Array, "2 n labels"]:
@@ -34,7 +34,7 @@ def fit_neighbours(encoding: Encoding, codes: Float[np.ndarray, "rows labels"]) 
     return neighbours
 
 
-def _usual(encoding: Encoding, rows: Float[np.ndarray, "rows labels"]) -> Float[np.ndarray, "fewer labels"]:
+def _common(encoding: Encoding, rows: Float[np.ndarray, "rows labels"]) -> Float[np.ndarray, "fewer labels"]:
     """The rows with no rare pair of values or, where most rows have some, the half with the fewest."""
     present = np.asarray(encoding.features(rows))[:, encoding.discrete]
     holds = np.concatenate([present, 1 - present], axis=1)

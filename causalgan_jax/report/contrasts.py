@@ -7,7 +7,7 @@ from causalgan_jax import sheets
 from causalgan_jax.evaluation.findings import SHOWN
 from causalgan_jax.evaluation.questions import imposed, observed
 from causalgan_jax.labels.kinds import Label
-from causalgan_jax.model import Model
+from causalgan_jax.model.definition import Model
 
 
 def do_against_given(model: Model, label: Label) -> Image.Image:

@@ -4,7 +4,7 @@ import textwrap
 
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.evaluation.gaps import find_gaps
-from causalgan_jax.graph import Graph
+from causalgan_jax.graph.dag import Graph
 
 MAX_GAPS = 8
 

@@ -8,10 +8,10 @@ from etils import epath
 
 from causalgan_jax import sheets
 from causalgan_jax.evaluation.findings import MAX_LABELS
-from causalgan_jax.graph import Graph
-from causalgan_jax.model import Model
-from causalgan_jax.model_file import write_whole
-from causalgan_jax.queries import sample
+from causalgan_jax.files.whole import write_whole
+from causalgan_jax.graph.dag import Graph
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.questions import sample
 from causalgan_jax.report.contrasts import do_against_given
 from causalgan_jax.report.graph_drawing import draw_graph
 

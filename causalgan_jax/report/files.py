@@ -4,7 +4,7 @@ import json
 
 from causalgan_jax.evaluation.findings import Numbers
 from causalgan_jax.evaluation.measures import Evaluation
-from causalgan_jax.model_file import write_whole
+from causalgan_jax.files.whole import write_whole
 from causalgan_jax.report.curves import draw_curves
 from causalgan_jax.report.figures import Figures
 from causalgan_jax.report.page import render_page

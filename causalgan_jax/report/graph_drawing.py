@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from causalgan_jax.graph import Graph
+from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.names import position
 from causalgan_jax.report.graph_layout import depths, lay_out
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from causalgan_jax.graph import Graph
+from causalgan_jax.graph.dag import Graph
 
 LANE = 0.3  # the height of an edge's lane, where a label's row is 1
 SWEEPS = 6

@@ -8,7 +8,7 @@ from etils import epath
 from flax import serialization, traverse_util
 
 from causalgan_jax.errors import RunError, warn
-from causalgan_jax.model_file import write_whole
+from causalgan_jax.files.whole import write_whole
 from causalgan_jax.stage import Tree
 from causalgan_jax.training import devices
 

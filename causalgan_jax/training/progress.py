@@ -9,13 +9,14 @@ from etils import epath
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
-from causalgan_jax.model_file import write_whole
+from causalgan_jax.files.whole import write_whole
+from causalgan_jax.log import LOG
 from causalgan_jax.training import devices
 
 
 def say(message: str) -> None:
     if devices.is_first_host():
-        tqdm.write(message, file=sys.stderr)
+        LOG.info(message)
 
 
 def read_history(logs: epath.Path, name: str) -> pd.DataFrame:

@@ -12,9 +12,13 @@ from ml_collections import ConfigDict
 from causalgan_jax.config import from_flat, to_flat
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import RunError
-from causalgan_jax.graph import Graph, read_graph
+from causalgan_jax.files.paths import PathLike, as_path
+from causalgan_jax.files.whole import write_whole
+from causalgan_jax.gan.recipes import DEFAULT_RECIPES
+from causalgan_jax.graph import read_graph
+from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.names import canonical
-from causalgan_jax.model_file import FORMAT, RECORD_FILE, PathLike, as_path, require_known_format, write_whole
+from causalgan_jax.model.formats import FORMAT, RECORD_FILE, current_record, require_known_format
 from causalgan_jax.training import devices, lock
 from causalgan_jax.training.checkpoints import Checkpoints
 
@@ -27,7 +31,7 @@ FIXED = {
         "controller.batch_size",
         "controller.width",
     ),
-    "gan": ("data.size", "data.crop", "data.flip", "gan.recipe", "gan.width"),
+    "gan": ("data.size", "data.crop", "data.flip", "gan.network", "gan.width"),
 }
 
 
@@ -55,6 +59,14 @@ class RunFolder:
             raise RunError(f"{self.path} holds no training run: give the workdir of one.")
         return from_flat(record["config"])
 
+    def recipe(self, config: ConfigDict) -> str:
+        """The GAN's recipe by its own name. A run that began under `default` keeps what that then meant."""
+        if config.gan.recipe != "default":
+            return config.gan.recipe
+        record = self._record()
+        began = record["recipe"] if record and self.has_started("gan") else None
+        return began if began in DEFAULT_RECIPES else DEFAULT_RECIPES[-1]
+
     def require_usable(self, config: ConfigDict, graph: Graph) -> None:
         """Refuses a folder that holds something else, or a run whose graph or networks differ."""
         record = self._record()
@@ -68,6 +80,8 @@ class RunFolder:
         before, now = to_flat(from_flat(record["config"])), to_flat(config)
         fixed = [key for stage, keys in FIXED.items() if self.has_started(stage) for key in keys]
         changes = [f"{key} was {before[key]} and is {now[key]}" for key in fixed if before[key] != now[key]]
+        if self.has_started("gan") and self.recipe(config) != record["recipe"]:
+            changes.append(f"gan.recipe was {record['recipe']} and is {config.gan.recipe}")
         if self.has_started("controller"):
             changes += _graph_changes(read_graph(before["graph"]), graph)
         self._refuse(changes)
@@ -112,7 +126,7 @@ class RunFolder:
             if os.path.exists(settings[key]):  # so that `evaluate` finds the data from anywhere
                 settings[key] = os.path.abspath(settings[key])
         data = (self._record() or {}).get("data", {}) | _describe(dataset)
-        record = {"format": FORMAT, "config": settings, "data": data}
+        record = {"format": FORMAT, "config": settings, "recipe": self.recipe(config), "data": data}
         write_whole(self.path / RECORD_FILE, json.dumps(record, indent=1).encode())
 
     def _record(self) -> dict[str, Any] | None:
@@ -125,7 +139,7 @@ class RunFolder:
         except (ValueError, KeyError, TypeError):
             raise RunError(f"{path} is damaged or not ours: restore it, or choose another workdir.") from None
         require_known_format(version, path)
-        return record
+        return current_record(record)
 
     def _refuse(self, changes: list[str]) -> None:
         if changes:

@@ -8,20 +8,22 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from causalgan_jax import rendering, sheets
+from causalgan_jax import sheets
 from causalgan_jax.controller import joint_critic, node_critics, sampling
 from causalgan_jax.controller.network import Controller
 from causalgan_jax.data.dataset import Dataset
+from causalgan_jax.files.whole import write_whole
 from causalgan_jax.gan.encoder import Encoder, encoder_stage
-from causalgan_jax.gan.generator import Generator
 from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.gan.networks import NETWORKS
+from causalgan_jax.gan.recipe import Recipe, Setup, trained_generator
 from causalgan_jax.gan.recipes import RECIPES
-from causalgan_jax.gan.step import gan_stage
-from causalgan_jax.graph import Graph
+from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.support import Support
-from causalgan_jax.model import Model
-from causalgan_jax.model_file import write_model, write_whole
-from causalgan_jax.queries import sample
+from causalgan_jax.model.definition import Model
+from causalgan_jax.model.file import write_model
+from causalgan_jax.queries import rendering
+from causalgan_jax.queries.questions import sample
 from causalgan_jax.stage import Tree
 from causalgan_jax.training import devices
 from causalgan_jax.training.feed import Feed
@@ -63,34 +65,35 @@ def train_controller(config: ConfigDict, graph: Graph, dataset: Dataset, run: Ru
     return model_of(loop.run(job)[0])
 
 
-def gan_job(config: ConfigDict, dataset: Dataset, model: Model) -> tuple[Job, Callable[[Tree], Model]]:
+def gan_job(config: ConfigDict, dataset: Dataset, model: Model, recipe: Recipe) -> tuple[Job, Callable[[Tree], Model]]:
     """The GAN's job, and the function that gives the model for one of its states."""
     assert dataset.images is not None
-    settings, recipe = config.gan, RECIPES[config.gan.recipe]
+    settings, network = config.gan, NETWORKS[config.gan.network]
     _, size, _, channels = dataset.images.pixels.shape
-    form = Architecture(size, channels, settings.width, recipe.kernel, settings.dtype, settings.convolutions)
-    generator = Generator(form, recipe.noise_size, recipe.modulated, recipe.skips)
+    kernel, noise_size = network.sizes[recipe.conditioning]
+    # A saved model is float32 and picks its convolutions where it runs, however it was trained.
+    portable = Architecture(size, channels, settings.width, kernel)
+    generator = network.generator(portable, model.labels, noise_size, recipe.conditioning)
+    form = dataclasses.replace(portable, dtype=settings.dtype, convolutions=settings.convolutions)
     feed = Feed.of_images(dataset, settings.batch_size, config.seed, balanced=recipe.balanced)
-    stage = gan_stage(
-        recipe.with_learning_rate(settings.learning_rate),
-        generator,
-        model.encoding,
+    setup = Setup(
+        network,
+        generator.clone(architecture=form),
         feed.epoch("codes"),
         functools.partial(sampling.draw_under, model.controller, model.controller_params),
-        flip=config.data.flip,
-        average=devices.average,
+        settings.learning_rate,
+        config.data.flip,
+        devices.average,
     )
 
     def model_of(state: Tree) -> Model:
-        # A saved model is float32 and picks its convolutions where it runs, however it was trained.
-        portable = generator.clone(architecture=Architecture(size, channels, settings.width, recipe.kernel))
-        return model.replace(generator=portable, generator_params=jax.device_put(state["averaged"]))
+        return model.replace(generator=generator, generator_params=jax.device_put(trained_generator(state)))
 
-    return Job("gan", stage, feed, settings.steps, settings.steps_per_call), model_of
+    return Job("gan", recipe.stage(setup), feed, settings.steps, settings.steps_per_call), model_of
 
 
 def train_gan(config: ConfigDict, dataset: Dataset, model: Model, run: RunFolder, loop: Loop) -> tuple[Model, int]:
-    job, model_of = gan_job(config, dataset, model)
+    job, model_of = gan_job(config, dataset, model, RECIPES[run.recipe(config)])
 
     def publish(state: Tree, step: int) -> None:
         current = model_of(state)

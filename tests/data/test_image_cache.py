@@ -14,7 +14,7 @@ from PIL import Image
 
 from causalgan_jax.data import source
 from causalgan_jax.data.cache import cache_folder
-from causalgan_jax.data.pixels import Pictures, cached_pixels
+from causalgan_jax.data.pixels import ImageReader, cached_pixels
 from causalgan_jax.errors import CausalGanWarning, DataError
 
 SHAPE = {"size": 4, "crop": None, "channels": 1}
@@ -32,7 +32,7 @@ def plain(at):
 
 
 def numbered(count, picture=plain, stamp="stamp"):
-    return Pictures("a test", list(map(str, range(count))), stamp, picture)
+    return ImageReader("a test", list(map(str, range(count))), stamp, picture)
 
 
 def test_a_second_start_decodes_nothing(load, photos, monkeypatch):
@@ -110,14 +110,14 @@ def test_builders_at_the_same_time_decode_once(tmp_path):
 KILLED_BUILD = """
 import os, pathlib, signal, sys
 from PIL import Image
-from causalgan_jax.data.pixels import Pictures, cached_pixels
+from causalgan_jax.data.pixels import ImageReader, cached_pixels
 
 def picture(at):
     if at == 900:
         os.kill(os.getpid(), signal.SIGKILL)
     return Image.new("L", (4, 4), 255)
 
-pictures = Pictures("a test", ["name"] * 1000, "stamp", picture)
+pictures = ImageReader("a test", ["name"] * 1000, "stamp", picture)
 cached_pixels(pictures, pathlib.Path(sys.argv[1]), size=4, crop=None, channels=1)
 """
 

@@ -1,0 +1,70 @@
+"""What a recipe may ask of an architecture."""
+
+from collections.abc import Callable
+from typing import ClassVar, Literal, NamedTuple
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from causalgan_jax.arrays.shapes import Codes, Features, ImageNoise, Pictures
+from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.labels.encoding import Encoding
+from causalgan_jax.labels.kinds import Label
+from causalgan_jax.stage import Tree
+
+# How labels enter a generator: beside the noise alone, or also as a scale and shift at every level.
+Conditioning = Literal["input", "modulated"]
+
+
+class Generator(nn.Module):
+    """Noise and labels to pictures. It reads `labels` in this order, whatever graph lies above it.
+
+    A subclass defines `__call__(noise, features, average=None)`. It is given an `average` over the devices in
+    training; without one, a picture depends on its own row alone.
+    """
+
+    network: ClassVar[str]
+    architecture: Architecture
+    labels: tuple[Label, ...]
+    noise_size: int
+    conditioning: Conditioning
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.labels)
+
+    @nn.nowrap
+    def draw(self, variables: Tree, noise: ImageNoise, codes: Codes) -> Pictures:
+        """Pictures as a trained generator draws them."""
+        chex.assert_shape(noise, (None, self.noise_size))
+        chex.assert_shape(codes, (len(noise), len(self.labels)))
+        return jnp.asarray(self.apply(variables, noise, self.encoding.features(codes)))
+
+    @nn.nowrap
+    def draw_noise(self, keys: Array) -> ImageNoise:
+        return jax.vmap(lambda key: jax.random.normal(key, (self.noise_size,)))(keys)
+
+
+class Logits(NamedTuple):
+    """What critics that share a trunk say of a batch."""
+
+    realism: Float[Array, " n"]
+    projection: Float[Array, " n"]  # adds to realism: whether the picture is like real ones with these labels
+    patches: Float[Array, "n patches"]  # the realism of small parts
+    labeler: Features
+    anti_labeler: Features
+
+
+class Network(NamedTuple):
+    """An architecture, as `gan.network` names it."""
+
+    generator: type[Generator]
+    # The generator's kernel side and noise size under each conditioning.
+    sizes: dict[Conditioning, tuple[int, int]]
+    # (pictures, centred features) -> Logits
+    shared_critics: Callable[[Architecture], nn.Module]
+    # (pictures, number of features, average) -> the logits of a discriminator, a labeler and an anti-labeler
+    separate_critics: Callable[[Architecture], nn.Module]

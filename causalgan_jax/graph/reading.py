@@ -1,0 +1,131 @@
+"""Reading a graph from any of the forms in which users have one."""
+
+import difflib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import networkx as nx
+from etils import epath
+
+from causalgan_jax.errors import GraphError
+from causalgan_jax.graph.built_in import BUILT_IN
+from causalgan_jax.graph.dag import Graph
+from causalgan_jax.graph.text_formats import check_label_count, from_networkx, parse_graph_text
+from causalgan_jax.labels.names import canonical
+
+# Room for the complete graph on MAX_LABELS labels, one edge a line.
+MAX_FILE_BYTES = 32 * 2**20
+
+_FILE_NAME = re.compile(r".*\.(txt|dot|gv|gml|dag|dagitty|graph|edges|csv|json|ya?ml)", re.IGNORECASE)
+
+
+def read_graph(source: Graph | str | os.PathLike[str] | Mapping[str, Any] | nx.DiGraph) -> Graph:
+    """The graph given by a built-in name, text, a file, a mapping of parents or a networkx graph.
+
+    >>> read_graph("Young -> Bald <- Male, Smiling").to_dict()
+    {'Male': [], 'Smiling': [], 'Young': [], 'Bald': ['Male', 'Young']}
+    """
+    if isinstance(source, Graph):
+        return source
+    if isinstance(source, nx.Graph):
+        return _ordered(from_networkx(source))
+    if isinstance(source, os.PathLike):
+        return _from_file(os.fspath(source))
+    if isinstance(source, str):
+        return _from_string(source.strip())
+    # A ConfigDict has items but is no Mapping.
+    if hasattr(source, "items"):
+        return _ordered(_from_parents(source.items()))
+    raise GraphError(
+        f"A graph cannot be read from a {type(source).__name__}: give edges as text, a file, "
+        "a dict of each label's parents or a networkx.DiGraph."
+    )
+
+
+def _from_string(text: str) -> Graph:
+    if canonical(text) in BUILT_IN:
+        return read_graph(BUILT_IN[canonical(text)])
+    if re.search(r'[<>→←↔\n{"]|graph\s*\[', text):
+        return _ordered(parse_graph_text(text))
+    is_list = re.search("[,;]", text)
+    if _FILE_NAME.fullmatch(text) or os.path.isfile(text) or (re.search(r"[/\\]", text) and not is_list):
+        return _from_file(text)
+    if not is_list and (near := _nearest_built_in(canonical(text))):
+        raise GraphError(
+            f"There is no built-in graph {text!r}: did you mean {near!r}? "
+            "If it is the name of a single label, put a comma after it."
+        )
+    return _ordered(parse_graph_text(text))
+
+
+def _nearest_built_in(word: str) -> str | None:
+    cutoff = 0.0 if word.startswith("celeba") else 0.75
+    return next(iter(difflib.get_close_matches(word[:100], BUILT_IN, n=1, cutoff=cutoff)), None)
+
+
+def _from_file(name: str) -> Graph:
+    try:
+        with epath.Path(name).expanduser().open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise GraphError(f"The file is over {MAX_FILE_BYTES >> 20} MiB: check that it is the graph.")
+        return _ordered(parse_graph_text(content.decode("utf-8-sig")))
+    except FileNotFoundError:
+        raise GraphError(
+            f"There is no graph file {name}: give an existing file, edges such as 'Male -> Bald', "
+            f"or one of {', '.join(BUILT_IN)}."
+        ) from None
+    except OSError as error:
+        raise GraphError(f"The graph file {name} cannot be read ({error.strerror}): check it.") from None
+    except UnicodeDecodeError:
+        raise GraphError(f"The graph file {name} is not UTF-8 text: save it as UTF-8.") from None
+    except GraphError as error:
+        raise GraphError(f"{name}: {error}") from None
+
+
+def _from_parents(items: Iterable[tuple[Any, Any]]) -> nx.DiGraph:
+    digraph: nx.DiGraph = nx.DiGraph()
+    for name, parents in items:
+        if parents is None or isinstance(parents, str):
+            parents = [parents] if parents else []
+        if not isinstance(parents, Iterable):
+            raise GraphError(f"The parents of {name!r} are given as {parents!r}: give a list of names.")
+        digraph.add_node(str(name))
+        digraph.add_edges_from((str(parent), str(name)) for parent in parents)
+        check_label_count(digraph)
+    return digraph
+
+
+def _ordered(written: nx.DiGraph) -> Graph:
+    """Merges the spellings of each label, refuses a cycle and sorts."""
+    if not written:
+        raise GraphError("The graph has no labels: give edges such as 'Male -> Bald, Young -> Bald'.")
+    keys = {name: canonical(name) for name in written}
+    if "" in keys.values():
+        raise GraphError("A label of the graph has an empty name: name it after its column.")
+    # The first spelling in the alphabet wins, so that the order of the edges does not matter.
+    spelling = {keys[name]: name for name in sorted(written, reverse=True)}
+    digraph = nx.relabel_nodes(written, keys)
+    try:
+        order = list(nx.lexicographical_topological_sort(digraph))
+    except nx.NetworkXUnfeasible:
+        cycle = " -> ".join(spelling[key] for key in _a_cycle(digraph))
+        raise GraphError(f"The graph has a cycle, {cycle}: remove or reverse one of these edges.") from None
+    place = dict(zip(order, itertools.count()))
+    return Graph(
+        names=tuple(spelling[key] for key in order),
+        parents=tuple(tuple(sorted(place[parent] for parent in digraph.pred[key])) for key in order),
+    )
+
+
+def _a_cycle(digraph: nx.DiGraph) -> list[str]:
+    """A short cycle, with its first label again at the end. `nx.find_cycle` is slow on dense graphs."""
+    for effect in nx.nodes_with_selfloops(digraph):
+        return [effect, effect]
+    knot = max(nx.strongly_connected_components(digraph), key=len)
+    start = min(knot)
+    paths = nx.single_source_shortest_path(digraph, start)
+    return [*min((paths[last] for last in digraph.pred[start] if last in knot), key=len), start]

@@ -1,0 +1,1 @@
+"""What a trained model is, its file, and the migrations of earlier formats."""

@@ -1,0 +1,58 @@
+"""What a trained model is."""
+
+import numpy as np
+from flax import struct
+from jaxtyping import Int
+
+from causalgan_jax.controller.network import Controller
+from causalgan_jax.gan.encoder import Encoder
+from causalgan_jax.gan.network import Generator
+from causalgan_jax.graph.dag import Graph
+from causalgan_jax.labels.encoding import Encoding
+from causalgan_jax.labels.kinds import Label
+from causalgan_jax.labels.names import position
+from causalgan_jax.labels.support import Support
+from causalgan_jax.stage import Tree
+
+
+class Model(struct.PyTreeNode):
+    """A trained model, as `train` and `load` return it and every question takes it.
+
+    It is a pytree whose leaves are the weights, and whose structure carries the graph and the networks' shapes.
+
+    Attributes:
+        graph: the causal graph, with `names`, `edges()` and `to_networkx()`.
+        labels: each label's name and kind, in the graph's topological order.
+    """
+
+    controller: Controller = struct.field(pytree_node=False)
+    controller_params: Tree
+    support: Support
+    generator: Generator | None = struct.field(pytree_node=False, default=None)
+    generator_params: Tree = None
+    encoder: Encoder | None = struct.field(pytree_node=False, default=None)
+    encoder_params: Tree = None
+    crop: int | None = struct.field(pytree_node=False, default=None)  # as in training, for new photographs
+
+    @property
+    def graph(self) -> Graph:
+        return self.controller.graph
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        """The labels, in the graph's topological order."""
+        return self.controller.labels
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.labels)
+
+    @property
+    def generator_columns(self) -> Int[np.ndarray, " labels"]:
+        """Where each of the generator's labels stands among the graph's. The encoder has the same order."""
+        assert self.generator is not None
+        return np.array([position(label.name, self.graph.names) for label in self.generator.labels])
+
+    def __repr__(self) -> str:
+        images = f"{self.generator.architecture.size} px" if self.generator else "none"
+        return f"Model(labels={list(self.graph.names)}, images={images}, edits={self.encoder is not None})"

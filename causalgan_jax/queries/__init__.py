@@ -1,0 +1,1 @@
+"""The causal questions, their warnings, and the individuals and pictures that answer them."""

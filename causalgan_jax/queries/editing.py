@@ -1,0 +1,81 @@
+"""Counterfactuals of photographs on disk, and what changed in words."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from etils import epath
+from jaxtyping import Array
+
+from causalgan_jax import sheets
+from causalgan_jax.controller.evidence import Assignment, by_position
+from causalgan_jax.data.images import IMAGE_SUFFIXES, read_image
+from causalgan_jax.errors import DataError, warn
+from causalgan_jax.files.whole import write_whole
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.photographs import encode, photo_format
+from causalgan_jax.queries.questions import counterfactual
+from causalgan_jax.queries.samples import Samples
+
+
+def edit_files(
+    model: Model,
+    source: epath.Path,
+    out: epath.Path,
+    do: Assignment,
+    labels: Assignment,
+    *,
+    refine: int,
+    key: Array,
+) -> Iterator[str]:
+    """Writes each photograph beside its counterfactual, and yields lines that say what changed."""
+    form, edited = photo_format(model), 0
+    for number, (path, target) in enumerate(_targets(source, out)):
+        try:
+            photo = read_image(path, **form)
+        except DataError as error:
+            if path == source:
+                raise
+            warn(f"Skipped: {error}")
+            continue
+        before = encode(model, photo[None], labels, refine=refine, key=jax.random.fold_in(key, number))
+        after = counterfactual(model, before, do)
+        write_whole(target, sheets.png(sheets.sheet([np.concatenate([photo[None], np.asarray(after.images)])])))
+        edited += 1
+        yield f"{path.name} -> {target}"
+        yield from (f"  {line}" for line in describe_changes(model, before, after, do))
+    if not edited:
+        raise DataError(f"{source} holds no readable image: give a folder of {', '.join(IMAGE_SUFFIXES)} files.")
+
+
+def describe_changes(model: Model, before: Samples, after: Samples, do: Assignment) -> list[str]:
+    """For one individual: each label that changed, and the edges through which it did."""
+    old, new, is_set = np.asarray(before.codes)[0], np.asarray(after.codes)[0], by_position(model.labels, do)
+    names, lines = model.graph.names, []
+    for index, label in enumerate(model.labels):
+        change = f"{label.name}: {label.text(old[index])} to {label.text(new[index])}"
+        if index in is_set:
+            lines.append(
+                f"{change}, set" if old[index] != new[index] else f"{label.name}: {label.text(old[index])} already"
+            )
+        elif old[index] != new[index]:
+            edges = [
+                f"{names[cause]} -> {label.name}" for cause in model.graph.parents[index] if old[cause] != new[cause]
+            ]
+            lines.append(f"{change}, through {' and '.join(edges)}")
+    return lines
+
+
+def _targets(source: epath.Path, out: epath.Path) -> list[tuple[epath.Path, epath.Path]]:
+    if not source.exists():
+        raise DataError(f"There is no file or folder {source}: check --image.")
+    if out == source:
+        raise DataError(f"{out} is also the input: choose another --out, so that no photograph is overwritten.")
+    if not source.is_dir():
+        if out.suffix.lower() != ".png":
+            raise DataError(f"The result is a PNG file, and {out.name} is not named as one: end --out in .png.")
+        return [(source, out)]
+    photos = sorted(p for p in source.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith("."))
+    stems = [path.stem for path in photos]
+    distinct = len(set(stems)) == len(stems)
+    return [(path, out / f"{path.stem if distinct else path.name}.png") for path in photos]

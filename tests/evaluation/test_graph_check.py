@@ -1,0 +1,140 @@
+import itertools
+from collections import Counter
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import causalgan_jax as cg
+from causalgan_jax.controller.network import Controller
+from causalgan_jax.evaluation import label_fit
+from causalgan_jax.evaluation.cells import groups
+from causalgan_jax.evaluation.graph_check import check_graph
+from causalgan_jax.evaluation.independences import check_independences
+from causalgan_jax.graph import read_graph
+from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
+from causalgan_jax.labels.support import Support
+from causalgan_jax.model.definition import Model
+from causalgan_jax.report.verdicts import describe_graph_check
+
+
+def table(graph, **columns):
+    """The graph, its labels and their codes. Floats are continuous, and whole numbers are categories."""
+
+    def label(name, column):
+        if column.dtype.kind == "f":
+            return Continuous(name, *(float(f(column)) for f in (np.mean, np.std, np.min, np.max)))
+        return Binary(name) if column.max() < 2 else Categorical(name, tuple(range(column.max() + 1)))
+
+    graph = read_graph(graph)
+    codes = np.stack([columns[name] for name in graph.names], axis=1).astype(np.float32)
+    return graph, tuple(label(name, columns[name]) for name in graph.names), codes
+
+
+def uniform_model(graph, labels, codes):
+    """With all weights zero, every category is as likely as any other."""
+    controller = Controller(graph, labels, 2)
+    shapes = jax.eval_shape(controller.init, jax.random.key(0))
+    params = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return Model(controller, params, Support.of_table(labels, codes))
+
+
+def accused(graph, **columns):
+    return [{found.first, found.second} for found in check_independences(*table(graph, **columns)).contradicted]
+
+
+def test_the_distance_counts_combinations_that_the_data_lacks():
+    graph, labels, codes = table("a -> b", a=np.array([0, 0, 1, 1]), b=np.array([0, 0, 0, 2]))
+    # The data gives 1/2, 1/4 and 1/4 to three of six combinations.
+    expected = (abs(1 / 2 - 1 / 6) + 2 * abs(1 / 4 - 1 / 6) + 3 / 6) / 2
+    assert label_fit.total_variation(uniform_model(graph, labels, codes), codes) == pytest.approx(expected)
+
+
+def test_a_trained_models_probabilities_are_the_rates_of_its_samples(tiny_model):
+    drawn = Counter(map(tuple, np.asarray(cg.sample(tiny_model, n=40_000, images=False).codes)))
+    rows, weights = label_fit.model_table(tiny_model)
+    assert weights.sum() == pytest.approx(1)
+    np.testing.assert_allclose(weights, [drawn[tuple(row)] / 40_000 for row in rows], atol=0.007)
+
+
+def test_the_counted_fit_is_the_product_of_conditional_rates():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(3, size=500), rng.integers(2, size=500)
+    frame = pd.DataFrame({"a": a, "b": b | (a == 2), "c": (rng.random(500) < 0.2 + 0.3 * a).astype(int)})
+    graph, _, codes = table("a -> b -> c", **{name: frame[name].to_numpy() for name in frame})
+    rows = list(itertools.product(range(3), range(2), range(2)))
+    fit = [
+        (frame.a == a).mean() * (frame.b[frame.a == a] == b).mean() * (frame.c[frame.b == b] == c).mean()
+        for a, b, c in rows
+    ]
+    rates = [(codes == row).all(1).mean() for row in rows]
+    np.testing.assert_allclose(label_fit.counted_probabilities(graph, codes, np.array(rows)), fit)
+    assert label_fit.counted_total_variation(graph, codes) == pytest.approx(np.abs(np.subtract(fit, rates)).sum() / 2)
+    assert label_fit.counted_total_variation(read_graph("a -> b -> c, a -> c"), codes) == pytest.approx(0, abs=1e-12)
+
+
+def test_rows_wider_than_a_machine_word_are_grouped_exactly():
+    rows = np.ones((4, 200), int)
+    rows[1, 0] = rows[2, 199] = 0
+    assert groups(rows.T, 4).tolist() == [0, 1, 2, 0]
+
+
+def test_sampling_noise_is_the_distance_of_a_sample_from_its_source():
+    cells = np.random.default_rng(0).integers(20, size=(20_000, 2))
+    distance = np.abs(np.bincount(cells @ [20, 1]) / 20_000 - 1 / 400).sum() / 2
+    assert label_fit.sampling_noise(cells) == pytest.approx(distance, rel=0.1)
+
+
+def test_missing_edges_are_ranked_by_their_mutual_information():
+    rng = np.random.default_rng(0)
+    a, c = rng.random((2, 20_000)) < 0.5
+    b, d = a ^ (rng.random(20_000) < 0.3), c ^ (rng.random(20_000) < 0.1)
+    found = check_independences(*table("a, b, c, d", a=a, b=b, c=c, d=d)).contradicted
+    assert [(each.first, each.second) for each in found] == [("c", "d"), ("a", "b")]
+    capacities = [1 + p * np.log2(p) + (1 - p) * np.log2(1 - p) for p in (0.1, 0.3)]
+    np.testing.assert_allclose([each.bits for each in found], capacities, atol=0.015)
+
+
+def test_a_dependence_that_reverses_between_strata_is_found():
+    a, b = np.random.default_rng(0).random((2, 300)) < 0.5
+    assert accused("a -> c, b", a=a, b=b, c=a ^ b) == [{"b", "c"}]
+
+
+@pytest.mark.parametrize("rows", [30, 300, 5000])
+def test_a_right_graph_is_not_accused_however_sparse_its_tables(rows):
+    for seed in range(8):
+        rng, parents, columns = np.random.default_rng(seed), {}, {}
+        for index in range(10):
+            causes = [name for name in columns if rng.random() < 0.5]
+            push = sum(rng.normal() * columns[name] for name in causes) + rng.normal(-1, 1.5)
+            column = rng.binomial(1 if index % 3 else 4, expit(push), rows)
+            parents[f"v{index}"], columns[f"v{index}"] = causes, column
+        assert accused(parents, **columns) == []
+
+
+@pytest.mark.parametrize("rows", [400, 20_000])
+def test_bins_of_a_continuous_cause_fake_no_dependence(rows):
+    rng = np.random.default_rng(0)
+    z, w = rng.gamma(3, size=rows), rng.normal(size=rows)
+    x, y = (z**2.5 + 0.2 * rng.normal(size=rows) for _ in range(2))
+    p, q = (z + w + 0.2 * rng.normal(size=rows) > 3 for _ in range(2))
+    graph = "x <- z -> y, p <- z -> q, p <- w -> q"
+    assert accused(graph, z=z, w=w, x=x, y=y, p=p, q=q) == []
+    assert accused(graph, z=z, w=w, x=x, y=y + 3 * x, p=p, q=q) == [{"x", "y"}]
+
+
+def test_claims_that_the_rows_cannot_test_are_counted():
+    a, b, c, d = np.random.default_rng(0).normal(size=(4, 500))
+    verdict = check_independences(*table("a -> c <- b, a -> d <- b", a=a, b=b, c=c, d=d))
+    assert (verdict.claims, verdict.tested, verdict.untestable) == (2, 1, 1)
+
+
+def test_a_wide_table_is_called_sparse_and_its_missing_edge_is_still_found():
+    columns = {f"v{i:03}": column for i, column in enumerate(np.random.default_rng(0).random((120, 500)) < 0.5)}
+    columns["v110"] = columns["v007"]
+    graph, labels, codes = table(dict.fromkeys(columns), **columns)
+    text = describe_graph_check(check_graph(uniform_model(graph, labels, codes), codes))
+    assert "too sparse" in text and "most doubtful" in text and "cannot tell an edge's direction" in text
+    assert "contradicts 1," in text and "v007 and v110" in text

@@ -1,0 +1,252 @@
+"""The image measures, on stand-in networks that write labels as stripes and read them back."""
+
+import dataclasses
+import json
+import types
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import causalgan_jax as cg
+from causalgan_jax import pipeline
+from causalgan_jax.controller.network import Controller
+from causalgan_jax.data import demo
+from causalgan_jax.data.dataset import Dataset, Images
+from causalgan_jax.evaluation import measures, scores
+from causalgan_jax.evaluation.copying import nearest_training_images
+from causalgan_jax.evaluation.edits import editing
+from causalgan_jax.evaluation.graph_check import check_graph
+from causalgan_jax.evaluation.judge_training import JUDGE_FILE, obtain_judge
+from causalgan_jax.evaluation.obedience import obedience
+from causalgan_jax.evaluation.real_images import RealImages, thumbnails
+from causalgan_jax.evaluation.realism import references
+from causalgan_jax.evaluation.unseen import unseen_combinations
+from causalgan_jax.evaluation.variety import variety
+from causalgan_jax.gan.layers import Architecture, to_pictures
+from causalgan_jax.graph import read_graph
+from causalgan_jax.labels.encoding import Encoding
+from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
+from causalgan_jax.labels.support import Support
+from causalgan_jax.model.definition import Model
+from causalgan_jax.report.figures import write_figures
+from causalgan_jax.report.files import write_report
+from causalgan_jax.training.loop import Loop
+from causalgan_jax.training.run_folder import RunFolder
+
+HOSTILE = "<script>alert(1)</script>"
+LABELS = (Binary("a"), Binary("b"), Continuous("dose", 50, 10, 20, 80), Categorical("site", ("x", "y", HOSTILE)))
+STRIPES, SCALE = 6, 4
+
+
+def paint(features, noise):
+    stripes = jnp.broadcast_to(features[:, :, None], (len(noise), STRIPES, 16))
+    rest = jnp.broadcast_to(noise[:, None], (len(noise), 16 - STRIPES, 16))
+    return jnp.concatenate([stripes, rest], axis=1)[..., None] / SCALE
+
+
+def read(pixels):
+    stripes = (pixels[:, :STRIPES, 0, 0] / 127.5 - 1) * SCALE
+    return np.stack([*(stripes[:, :2] > 0.5).T, 50 + 10 * stripes[:, 2], stripes[:, 3:].argmax(1)], axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Painter:
+    distort: Callable = jnp.asarray
+    spread: float = 1
+    labels, encoding, conditioning = LABELS, Encoding(LABELS), "modulated"
+
+    def draw_noise(self, keys):
+        return self.spread * jax.vmap(lambda key: jax.random.normal(key, (16,)))(keys)
+
+    def draw(self, _, noise, codes):
+        return paint(self.distort(self.encoding.features(codes)), noise)
+
+
+@dataclasses.dataclass(frozen=True)
+class Inverter:
+    architecture = Architecture(16, 1, 1)
+
+    def read(self, _, photos, features_for):
+        return photos[:, :STRIPES, 0, 0], SCALE * photos[:, -1, :, 0]
+
+
+def stereotype(features):
+    """Draws b only together with a, and every dose half a standard deviation too high."""
+    return features.at[:, 1].multiply(features[:, 0]).at[:, 2].add(0.5)
+
+
+@pytest.fixture(scope="module")
+def dataset():
+    """Half of the rows with a have b, and none of those without."""
+    rng, n = np.random.default_rng(0), 600
+    a, site, dose = rng.integers(2, size=n), rng.integers(3, size=n), rng.normal(size=n).clip(-3, 3)
+    b = a * rng.integers(2, size=n)
+    pictures = np.asarray(paint(np.column_stack([a, b, dose, np.eye(3)[site]]), rng.normal(size=(n, 16))))
+    pixels = np.round((pictures + 1) * 127.5).clip(0, 255).astype(np.uint8)
+    codes = np.column_stack([a, b, 50 + 10 * dose, site]).astype(np.float32)
+    return Dataset(LABELS, codes, Images(pixels, np.arange(n), np.arange(n) >= 500, "stripes"), "stripes", {})
+
+
+@pytest.fixture(scope="module")
+def real(dataset):
+    return RealImages.of(dataset)
+
+
+@pytest.fixture(scope="module")
+def perfect(dataset):
+    """Its controller's weights are zero, so its labels are independent and their categories equally likely."""
+    controller = Controller(read_graph("a -> b, dose, site"), LABELS, 2)
+    shapes = jax.eval_shape(controller.init, jax.random.key(0))
+    params = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return Model(controller, params, Support.of_table(LABELS, dataset.codes), Painter(), encoder=Inverter())
+
+
+@pytest.fixture(scope="module")
+def biased(perfect):
+    return perfect.replace(generator=Painter(stereotype))
+
+
+def test_scores_against_counts():
+    truth, seen = np.array([0, 0, 0, 0, 1, 1]), np.array([0, 0, 1, 1, 1, 1])
+    assert scores.balanced(LABELS[0], truth, seen) == ("agreement", (2 / 4 + 2 / 2) / 2)
+    assert scores.f1(LABELS[0], truth, seen) == ("f1", pytest.approx(2 / (4 / 2 + 2 / 2)))
+    truth, seen = np.array([0, 0, 0, 1, 2]), np.array([0, 0, 1, 1, 0])
+    assert scores.balanced(LABELS[3], truth, seen) == ("agreement", pytest.approx((2 / 3 + 1 + 0) / 3))
+    assert scores.f1(LABELS[3], truth, seen) == ("f1", pytest.approx((2 / 3 + 2 / 3 + 0) / 3))
+
+
+def test_a_score_that_no_row_defines_is_none():
+    assert scores.balanced(LABELS[0], np.zeros(5), np.zeros(5)) == ("agreement", None)
+    assert scores.f1(LABELS[0], np.zeros(5), np.zeros(5)) == ("f1", None)
+
+
+def test_obedience_finds_the_label_that_is_drawn_wrongly(biased, real):
+    found = obedience(biased, read, real, per_label=600, max_real=100).numbers["labels"]
+    assert found["a"] == found["site"] == {"measure": "agreement", "generated": 1, "real": 1}
+    # b=0 is always drawn, and b=1 for the half that has a.
+    assert found["b"]["generated"] == pytest.approx(0.75, abs=0.04) and found["b"]["real"] == 1
+    assert found["dose"]["measure"] == "error"
+    assert found["dose"]["generated"] == pytest.approx(5, abs=0.2) and found["dose"]["real"] < 0.2
+
+
+def test_unseen_combinations_and_their_controls(perfect, biased, dataset):
+    def rates(model, judge):
+        (entry,) = unseen_combinations(model, judge, dataset.codes, n=32).numbers["combinations"]
+        assert (entry["combination"], entry["rows"], entry["control"]) == ("a=0 with b=1", 0, "a=0, b=0")
+        return entry["seen"], entry["seen_in_control"]
+
+    assert rates(perfect, read) == (1, 0)
+    assert rates(biased, read) == (0, 0)
+    assert rates(perfect, lambda pixels: np.maximum(read(pixels), [0, 1, 0, 0])) == (1, 1)
+
+
+@pytest.mark.parametrize("spread", [1, 0.5])
+def test_variety_is_the_spread_of_the_noise(perfect, real, spread):
+    model = perfect.replace(generator=Painter(spread=spread))
+    found = variety(model, real, references(real, thumbnails, 300)[0], thumbnails, pairs=200).numbers
+    assert found["ratio"] == pytest.approx(spread, rel=0.05)
+
+
+@pytest.mark.parametrize("has_split", [True, False])
+def test_mirrored_copies_are_at_distance_zero_and_real_images_are_not(dataset, has_split):
+    held_out = dataset.images.held_out & has_split
+    real = RealImages.of(dataclasses.replace(dataset, images=dataclasses.replace(dataset.images, held_out=held_out)))
+    assert len(real.held_out) == (100 if has_split else 60) and not set(real.held_out) & set(real.training)
+    originals = real.pixels[:40]
+    numbers, (sheet,) = nearest_training_images(originals[:, :, ::-1], real, flip=True, max_searched=1000)
+    assert numbers["generated"]["median"] == 0 and numbers["real"]["least"] > 5
+    np.testing.assert_array_equal(sheet[0][1][:, :, ::-1], sheet[1][1])
+    unflipped = nearest_training_images(originals[:, :, ::-1], real, flip=False, max_searched=1000)
+    assert unflipped.numbers["generated"]["least"] > 5
+
+
+def test_thumbnail_distances_are_in_pixel_levels():
+    dark, light = thumbnails(np.full((2, 50, 50, 3), [[[[10]]], [[[17]]]], np.uint8))
+    assert np.linalg.norm(dark - light) == pytest.approx(7, rel=1e-4)
+
+
+def test_a_perfect_editor_scores_perfectly(perfect, real):
+    found = editing(perfect, read, real, n=24).numbers
+    assert [found["labels"][name]["edited"] for name in ("a", "b", "site")] == [1, 1, 1]
+    assert found["labels"]["dose"]["edited"] < 0.3
+    assert found["others_changed"] == found["composition_10"] == 0 and found["reversibility"] < 0.1
+    assert found["labels"]["b"]["change"] == pytest.approx(127.5 / SCALE / 16, abs=1 / 16)
+
+
+def test_an_editor_that_ties_two_labels_is_caught(biased, real):
+    found = editing(biased, read, real, n=24).numbers["labels"]
+    assert found["a"]["others_changed"] > 0.05 and found["b"]["edited"] < 0.8 and found["b"]["real"] == 1
+
+
+def test_undoing_starts_from_pixels(perfect, real):
+    # A bold painter overwrites detail, which an undo within the same Samples would get back.
+    grain = np.random.default_rng(0).integers(-20, 21, real.pixels.shape)
+    grainy = real._replace(pixels=(real.pixels + grain).clip(0, 255).astype(np.uint8))
+    assert editing(perfect, read, grainy, n=24).numbers["labels"]["site"]["reversibility"] > 1
+
+
+def test_the_full_report_on_all_three_kinds_of_label(perfect, dataset, tmp_path, monkeypatch):
+    network = types.SimpleNamespace(features=lambda pixels, side: pixels[:, -1, :, 0] / 32)
+    monkeypatch.setattr(measures, "load_dinov2", lambda _: network)
+    judge, run = types.SimpleNamespace(read=read, steps=0), RunFolder(tmp_path)
+    found = measures.measure_fully(perfect, dataset, judge, flip=False, n=1000, dinov2="stripes")
+    write_report(run, {}, check_graph(perfect, dataset.codes), found, write_figures(perfect, run.figures))
+    metrics, page = json.loads((tmp_path / "metrics.json").read_text()), (tmp_path / "report.html").read_text()
+    realism = metrics["realism"]
+    assert (realism["images"], realism["side"], metrics["missing"]) == (300, 112, [])
+    assert realism["generated"]["frechet_distance"] == pytest.approx(realism["real"]["frechet_distance"], rel=0.4)
+    assert realism["generated"]["precision"] > 0.7 and metrics["contrasts"] == []
+    # Edits leave the stripe that these features read as it was.
+    assert metrics["editing"]["realism"]["generated"] == metrics["editing"]["realism"]["real"]
+    assert metrics["graph_check"]["marginals"]["b"]["distance"] == pytest.approx(
+        0.5 - dataset.codes[:, 1].mean(), abs=0.01
+    )
+    assert "<script" not in page and "&lt;script&gt;" in page
+
+
+def test_the_judge_learns_what_is_visible_from_training_images_and_is_kept(config, dataset, tmp_path):
+    # b now follows a, and has no stripe. The held-out rows, most of the data, have a the wrong way round.
+    rng, codes, pixels = np.random.default_rng(0), dataset.codes.copy(), dataset.images.pixels.copy()
+    codes[:, 1], pixels[:, 1] = np.logical_xor(codes[:, 0], rng.random(600) < 0.05), 0
+    pixels[:, 0] = 255 * codes[:, :1, None]
+    pixels[:, 2:], held_out = 0, np.arange(600) >= 250
+    truth = codes[:, 0].copy()
+    codes[held_out, 0] = 1 - truth[held_out]
+    data = Dataset(LABELS, codes, Images(pixels, np.arange(600), held_out, "one"), "one", {})
+    run, loop = RunFolder(tmp_path), Loop(0, 1000, 100)
+    judge = obtain_judge(config, data, 100, run, loop)
+    assert np.mean(judge.read(pixels)[:, 0] == truth) > 0.95
+    # An ordinary classifier would give b log-odds of about 3 either way.
+    assert np.abs(judge.classifier.apply(judge.params, to_pictures(pixels[:64]))[:, 1]).mean() < 1
+
+    def refuse(job):
+        raise AssertionError("trained again")
+
+    idle = types.SimpleNamespace(run=refuse)
+    np.testing.assert_array_equal(obtain_judge(config, data, 100, run, idle).read(pixels), judge.read(pixels))
+    with pytest.raises(AssertionError, match="trained again"):
+        obtain_judge(config, data, 101, run, idle)
+    (tmp_path / JUDGE_FILE).write_bytes(b"damaged")
+    with pytest.raises(AssertionError, match="trained again"):
+        obtain_judge(config, data, 100, run, idle)
+
+
+@pytest.mark.parametrize("n", [0, 3, 2.5])
+def test_too_few_images_are_refused(tmp_path, n):
+    with pytest.raises(cg.ConfigError, match="at least 4"):
+        cg.evaluate(tmp_path, n=n)
+
+
+def test_the_judge_sees_a_mustache_on_a_truly_drawn_woman_which_the_data_lacks(tmp_path):
+    config = cg.get_config("demo")
+    config.seed = 3  # without hidden tiles, this seed's judge misses one in ten
+    dataset = pipeline.prepare(config, read_graph(config.graph))
+    judge = obtain_judge(config, dataset, 1000, RunFolder(tmp_path), Loop(config.seed, 1000, 1000))
+    column = [label.name for label in dataset.labels].index("Mustache")
+    labels, looks = demo.demo_people(400, seed=7)
+    for value in (0, 1):
+        women = labels | {"Male": np.zeros(400), "Mustache": np.full(400, value)}
+        assert np.mean(judge.read(demo.draw_faces(women, looks, 32))[:, column] == value) > 0.97

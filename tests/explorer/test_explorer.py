@@ -1,0 +1,303 @@
+import base64
+import io
+import runpy
+import shutil
+import socket
+import sys
+import warnings
+from pathlib import Path
+
+import httpx
+import jax
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+from PIL import Image
+from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
+
+import causalgan_jax as cg
+from causalgan_jax.controller.network import Controller
+from causalgan_jax.explorer import markup
+from causalgan_jax.explorer.guard import MAX_REQUEST_BYTES
+from causalgan_jax.explorer.server import serving
+from causalgan_jax.explorer.uploads import MAX_UPLOAD_BYTES, receive
+from causalgan_jax.explorer.view import Explorer
+from causalgan_jax.graph.dag import Graph
+from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
+from causalgan_jax.labels.support import Support
+from causalgan_jax.main import main
+
+# Words that mean something to HTML, Markdown, JavaScript, Handlebars or Python.
+SITE = "<u>site</u> ${1+1} {{value}}"
+NORTH = '<u>**north**</u> "it\'s" `${2+2}` \\'
+
+
+def fields(model, do=(), given=(), edit=(), **others):
+    """The form as the browser sends it."""
+    place, form = model.graph.names.index, {name: str(value) for name, value in others.items()}
+    for mode, values in (("set", do), ("observed", given)):
+        for name, value in dict(values).items():
+            form |= {f"mode-{place(name)}": mode, f"value-{place(name)}": str(value)}
+    return form | {f"edit-{place(name)}": str(value) for name, value in dict(edit).items()}
+
+
+def photograph():
+    buffer = io.BytesIO()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 30, 3), np.uint8)).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def uploaded(model, name, content):
+    return receive(model, name, base64.b64encode(content).decode())
+
+
+def run_python(view):
+    names = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cg.CausalGanWarning)
+        exec(view.python, names)
+    return names
+
+
+def figure(side, title):
+    return next(figure for figure in side.figures if figure.title == title)
+
+
+@pytest.fixture(scope="module")
+def faces(tiny_model, tiny_run):
+    return Explorer(tiny_model, str(tiny_run))
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory):
+    """A labels-only model with random weights: site -> dose -> cured <- site."""
+    labels = (
+        Categorical(SITE, ("east", NORTH, "west")),
+        Continuous("dose", 5.0, 2.0, 0.0, 10.0),
+        Binary("cured", ("no", "yes")),
+    )
+    controller = Controller(Graph((SITE, "dose", "cured"), ((), (0,), (0, 1))), labels, 4)
+    generator, shapes = np.random.default_rng(0), jax.eval_shape(controller.init, jax.random.key(0))
+    weights = jax.tree.map(lambda leaf: generator.normal(0, 0.3, leaf.shape).astype(np.float32), shapes)
+    rows = np.array([[0, 5, 0], [0, 5, 1], [1, 5, 0], [1, 5, 1]] * 20)
+    folder = tmp_path_factory.mktemp("it's a clinic")
+    cg.save(cg.Model(controller, weights, Support.of_table(labels, rows)), folder)
+    return Explorer(cg.load(folder), str(folder))
+
+
+@pytest.fixture(scope="module")
+def address(faces):
+    with serving(faces, 0) as address:
+        yield address
+
+
+def test_setting_a_label_leaves_its_cause_and_observing_it_does_not(faces):
+    free = faces.view({}).sides["left"]
+    left, right = faces.view(fields(faces.model, do={"Mustache": 1})).sides.values()
+    assert figure(left, "Male = 1") == figure(free, "Male = 1")
+    assert figure(left, "Mustache = 1").mean == figure(right, "Mustache = 1").mean == 1
+    exact = cg.probability(faces.model, {"Male": 1}, given={"Mustache": 1})
+    assert figure(right, "Male = 1").mean == pytest.approx(float(exact), abs=0.012)
+    assert figure(left, "Male = 1").differs_from(figure(right, "Male = 1"))
+    assert not figure(left, "Young = 1").differs_from(figure(right, "Young = 1"))
+
+
+def test_the_python_lines_reproduce_images_figures_and_the_counterfactual(faces):
+    form = fields(faces.model, {"Mustache": 1}, {"Eyeglasses": 1}, {"Male": 0}, source="right", row=5, seed=3)
+    view = faces.view(form)
+    names = run_python(view)
+    for name, side in view.sides.items():
+        np.testing.assert_array_equal(names[name].codes, side.samples.codes)
+        np.testing.assert_array_equal(names[name].images, side.samples.images)
+        shares = names[f"{name}_counted"].mean()
+        assert [figure.mean for figure in side.figures] == pytest.approx(list(shares), abs=2e-4)
+    np.testing.assert_array_equal(names["after"].codes, view.edit.after.codes)
+    np.testing.assert_array_equal(names["after"].images, view.edit.after.images)
+    assert "Male: 1 to 0, set" in view.edit.changes
+
+
+def test_the_python_lines_reproduce_an_edited_photograph(faces, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("it's me.png").write_bytes(photograph())
+    upload = uploaded(faces.model, "it's me.png", photograph())
+    view = faces.view(fields(faces.model, edit={"Male": 1, "Young": 0}, source="photograph"), upload)
+    np.testing.assert_array_equal(view.edit.before.images[0], upload.pixels)
+    after = run_python(view)["after"]
+    np.testing.assert_array_equal(after.codes, view.edit.after.codes)
+    np.testing.assert_array_equal(after.images, view.edit.after.images)
+
+
+def test_the_python_lines_reproduce_words_and_open_ranges(clinic):
+    view = clinic.view(fields(clinic.model, {SITE: NORTH}, {"dose": "4.5.."}, {"dose": 1.5}))
+    assert view.question.given == {"dose": (4.5, None)}
+    names = run_python(view)
+    for name, side in view.sides.items():
+        assert side.samples.images is None
+        np.testing.assert_allclose(names[name].codes, side.samples.codes, atol=1e-4)
+        doses, dose = names[f"{name}_counted"]["dose"], figure(side, "dose")
+        assert doses.min() >= 4.5
+        assert (dose.mean, dose.spread) == pytest.approx((doses.mean(), doses.std()), abs=1e-3)
+        assert figure(side, f"{SITE} = {NORTH}").text == "100.0%"
+    np.testing.assert_allclose(names["after"].codes, view.edit.after.codes, atol=1e-4)
+
+
+def test_a_new_combination_of_labels_compiles_nothing(faces, caplog):
+    faces.warm_up()
+    with jax.log_compiles():
+        view = faces.view(fields(faces.model, {"Smiling": 0}, {"Wearing_Lipstick": 1}, {"Young": 1}, row=7, seed=9))
+    assert view.edit.changes
+    assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
+
+
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [
+        ({"mode-1": "set", "value-1": "2..3"}, "give one number"),
+        ({"mode-1": "observed", "value-1": "3..2"}, "low below high"),
+        ({"mode-1": "observed", "value-1": ""}, "one finite number"),
+        ({"edit-2": "maybe"}, "cured cannot be 'maybe'"),
+        ({"seed": "-1"}, "seed cannot be"),
+        ({"row": "24"}, "from 0 to 23"),
+        ({"source": "left[0]"}, "No individual comes from"),
+    ],
+)
+def test_a_mistake_in_the_controls_is_a_message(clinic, form, words):
+    view = clinic.view(form)
+    assert [message.level for message in view.messages] == ["error"]
+    assert words in BeautifulSoup(markup.panels(clinic.model, view).comparison, "html.parser").text
+
+
+def test_warnings_stay_with_their_side_when_it_is_shown_again(clinic):
+    for _ in range(2):
+        left, right = clinic.view(fields(clinic.model, do={SITE: "west"})).sides.values()
+        assert not left.messages
+        assert [message.level for message in right.messages] == ["warning"]
+        assert "only 0" in right.messages[0].text
+
+
+def test_what_cannot_be_observed_can_still_be_set(clinic):
+    view = clinic.view(fields(clinic.model, do={"dose": 1e4}, source="right"))
+    left, right = view.sides.values()
+    assert figure(left, "dose").mean == 1e4
+    assert "extrapolation" in left.messages[0].text
+    assert "impossible" in right.messages[0].text
+    assert "no samples" in view.edit.messages[0].text
+    assert "right" not in run_python(view)
+    assert "impossible" in markup.panels(clinic.model, view).comparison
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b"a letter", "not an image"), (photograph()[:200], "damaged"), (bytes(MAX_UPLOAD_BYTES + 1), "16 MiB")],
+    ids=["text", "cut short", "too large"],
+)
+def test_a_bad_upload_is_a_message(faces, content, words):
+    edit = faces.view({"source": "photograph"}, uploaded(faces.model, "me.png", content)).edit
+    assert edit.after is None
+    assert words in edit.messages[0].text
+
+
+def test_a_run_without_an_encoder_offers_no_upload(tiny_model):
+    model = tiny_model.replace(encoder=None, encoder_params=None)
+    assert 'type="file"' in markup.render("edit", model=tiny_model)
+    assert 'type="file"' not in markup.render("edit", model=model)
+    assert "no encoder" in uploaded(model, "me.png", photograph()).problem
+
+
+def test_only_the_page_is_served(address, tiny_run, tmp_path):
+    (tmp_path / "private.txt").write_text("private words")
+    with httpx.Client(base_url=address, trust_env=False) as client:
+        page = client.get("/")
+        assert page.status_code == 200
+        assert page.headers["content-security-policy"].startswith("default-src 'self'")
+        assert client.get("/config").json()["analytics_enabled"] is False
+        for path in (tmp_path / "private.txt", tiny_run / "run.json"):
+            for route in ("/gradio_api/file=", "/gradio_api/file/", "/static/", "/assets/" + "..%2F" * 12):
+                assert client.get(f"{route}{path}").status_code in (403, 404)
+        for route in ("file", "proxy"):
+            assert client.get(f"/gradio_api/{route}={address}/config").text == "This is no part of the page."
+        assert client.post("/gradio_api/upload", files={"files": photograph()}).status_code == 403
+        assert client.get("/", headers={"host": "elsewhere.invalid"}).status_code == 403
+        assert client.post("/gradio_api/run/keep", content=bytes(MAX_REQUEST_BYTES + 1)).status_code == 413
+        assert client.post("/gradio_api/run/keep", content=iter([b"{}"])).status_code == 411
+
+
+def test_a_port_that_cannot_be_used_is_one_line(tiny_run, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for port in (taken.getsockname()[1], 70_000):
+            assert main(["explore", f"--workdir={tiny_run}", f"--port={port}"]) == 1
+            (line,) = capsys.readouterr().err.splitlines()
+            assert f"Port {port}" in line
+            assert "--port" in line
+
+
+def test_missing_gradio_is_one_line(tiny_run, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gradio", None)
+    assert main(["explore", f"--workdir={tiny_run}"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "causalgan-jax[explore]" in line
+
+
+@pytest.mark.skipif(
+    not (shutil.which("chromium") and shutil.which("chromedriver")), reason="needs chromium and chromedriver on PATH"
+)
+def test_the_page_in_a_browser(faces, address, clinic, tmp_path):
+    driving = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "explorer.py"))
+    with driving["open_browser"]() as browser:
+
+        def find(selector):
+            return browser.find_element(By.CSS_SELECTOR, selector)
+
+        def wait_for(words, panel):
+            WebDriverWait(browser, 30, 0.1).until(lambda _: words in find(panel).text, f"{panel} lacks {words!r}")
+
+        def upload(name, content):
+            (tmp_path / name).write_bytes(content)
+            find("[type=file]").send_keys(str(tmp_path / name))
+
+        driving["visit"](browser, address)
+        place = faces.model.graph.names.index
+        find(f"label.set:has([name=mode-{place('Mustache')}])").click()
+        wait_for("do(Mustache = 1)", "#comparison")
+        assert find("#right h2").text == "given Mustache = 1"
+        assert "from Male to Mustache is cut" in find("#graph img").get_attribute("alt")
+        find("#right [data-row='5']").click()
+        wait_for("before = right[5]", "#python")
+        Select(find(f"[name=edit-{place('Male')}]")).select_by_value("0")
+        wait_for("Male: 1 to 0, set", "#counterfactual")
+
+        # Changes that come faster than their answers: the last must win.
+        browser.execute_script("for (let seed = 1; seed <= 5; seed++) { field('seed').value = seed; choose('left') }")
+        wait_for("key(5)", "#python")
+
+        upload("<u>letter.png", b"a letter")
+        wait_for("<u>letter.png: The image cannot be read", "#counterfactual")
+        upload("large.png", bytes(MAX_UPLOAD_BYTES + 1))
+        wait_for("larger than 16 MiB", "#counterfactual")
+        upload("me.png", photograph())
+        wait_for("predicted", "#counterfactual")
+        assert [
+            image.get_property("naturalWidth") for image in browser.find_elements(By.CSS_SELECTOR, ".pair img")
+        ] == [
+            16,
+            16,
+        ]
+        fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
+        assert fetched
+        assert all(name.startswith(address) for name in fetched)
+        assert not [entry for entry in browser.get_log("browser") if "manifest" not in entry["message"]]
+
+        with serving(clinic, 0) as second:
+            driving["visit"](browser, second)
+            find("label.set:has([name=mode-0])").click()
+            find("label.observed:has([name=mode-1])").click()
+            find("[name=value-1]").send_keys(Keys.CONTROL, "a", Keys.NULL, "2..4", Keys.ENTER)
+            wait_for(f"do({SITE} = {NORTH}) given 2 ≤ dose ≤ 4", "#comparison")
+            find("[type=range]").send_keys(Keys.END)
+            wait_for("given dose = 10.0", "#comparison")
+            assert find("#question .name").get_property("textContent") == SITE
+            assert not browser.find_elements(By.CSS_SELECTOR, ".panel u, .panel strong, [type=file]")
+            browser.get("about:blank")

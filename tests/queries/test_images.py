@@ -1,0 +1,106 @@
+"""Questions whose answers have pictures."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import causalgan_jax as cg
+from causalgan_jax.data import demo
+from causalgan_jax.queries import rendering
+from causalgan_jax.queries.editing import describe_changes
+
+
+@pytest.fixture(scope="module")
+def tiny_model(tiny_run):
+    """With large random weights in the generator, whose own few steps leave it drawing plain grey."""
+    model, rng = cg.load(tiny_run), np.random.default_rng(0)
+    weights = jax.tree.map(lambda w: rng.normal(0, 0.15, w.shape).astype(w.dtype), model.generator_params["params"])
+    return model.replace(generator_params=model.generator_params | {"params": weights})
+
+
+@pytest.fixture(scope="module")
+def people():
+    labels, looks = demo.demo_people(5, seed=7)
+    return labels, demo.draw_faces(labels, looks, 16)
+
+
+def test_two_arguments_give_labels_and_images(tiny_model):
+    samples = cg.intervene(tiny_model, {"Male": 1})
+    assert (samples.images.shape, samples.images.dtype) == ((64, 16, 16, 3), np.uint8)
+    assert samples.labels["Male"].tolist() == [1] * 64
+    assert cg.intervene(tiny_model, {"Male": 1}, images=False).images is None
+
+
+def test_a_sample_does_not_depend_on_the_rest_of_its_batch(tiny_model):
+    many = cg.sample(tiny_model, n=70)
+    assert len(np.unique(np.asarray(many.images), axis=0)) == 70
+    np.testing.assert_array_equal(cg.sample(tiny_model, n=3).images, many.images[:3])
+    alone = many[41]
+    np.testing.assert_array_equal(rendering.render(tiny_model, alone.image_noise, alone.codes), alone.images)
+
+
+def test_a_new_n_compiles_nothing(tiny_model, compilations):
+    cg.sample(tiny_model, n=5)
+    compilations.clear()
+    assert len(cg.sample(tiny_model, n=77).labels["Male"]) == 77
+    assert compilations == []
+
+
+def test_images_come_out_under_jit(tiny_model):
+    images = jax.jit(lambda params: cg.intervene(params, {"Male": 1}, n=3).images)(tiny_model)
+    np.testing.assert_allclose(
+        images.astype(int), cg.intervene(tiny_model, {"Male": 1}, n=3).images.astype(int), atol=1
+    )
+
+
+def test_a_counterfactual_changes_the_image_only_where_it_changes_a_label(tiny_model):
+    before = cg.sample(tiny_model)
+    np.testing.assert_array_equal(cg.counterfactual(tiny_model, before, {}).images, before.images)
+    after = cg.counterfactual(tiny_model, before, {"Male": 1})
+    np.testing.assert_array_equal((after.images != before.images).any((1, 2, 3)), before.labels["Male"] == 0)
+    np.testing.assert_array_equal(after.image_noise, before.image_noise)
+    np.testing.assert_array_equal(after.labels["Young"], before.labels["Young"])
+
+
+def test_a_photograph_survives_an_empty_edit_and_an_edit_undone(tiny_model, people):
+    labels, photos = people
+    encoded = cg.encode(tiny_model, photos, pd.DataFrame(labels))
+    pd.testing.assert_frame_equal(encoded.to_dataframe()[list(labels)], pd.DataFrame(labels), check_dtype=False)
+    np.testing.assert_array_equal(cg.counterfactual(tiny_model, encoded, {}).images, photos)
+    edited = cg.counterfactual(tiny_model, encoded, {"Male": 1 - labels["Male"]})
+    assert (np.asarray(edited.images) != photos).any()
+    np.testing.assert_array_equal(cg.counterfactual(tiny_model, edited, {"Male": labels["Male"]}).images, photos)
+
+
+def test_refinement_improves_the_likeness(tiny_model, people):
+    def error(steps):
+        encoded = cg.encode(tiny_model, people[1], refine=steps)
+        return np.abs(rendering.render(tiny_model, encoded.image_noise, encoded.codes) - people[1].astype(float)).mean()
+
+    assert error(20) < error(0)
+
+
+def test_photographs_of_another_size_are_fitted_and_others_refused(tiny_model):
+    assert cg.encode(tiny_model, np.full((1, 50, 40, 1), 9, np.uint8)).images.tolist() == [[[[9] * 3] * 16] * 16]
+    with pytest.raises(cg.QueryError, match="uint8"):
+        cg.encode(tiny_model, np.zeros((1, 16, 16, 3)))
+
+
+def test_changes_are_traced_to_their_edges(tiny_model):
+    man = cg.condition(tiny_model, {"Mustache": 1}, n=1)
+    lines = describe_changes(tiny_model, man, cg.counterfactual(tiny_model, man, {"Male": 0}), {"Male": 0})
+    assert lines[:2] == ["Male: 1 to 0, set", "Mustache: 1 to 0, through Male -> Mustache"]
+
+
+def test_a_notebook_shows_captioned_images(tiny_model):
+    page = cg.intervene(tiny_model, {"Male": 1}, n=3)._repr_html_()
+    assert page.count("<img") == page.count("do(Male=1)") == 3
+
+
+def test_a_saved_model_is_one_file_that_draws_the_same(tiny_model, tiny_run, tmp_path):
+    cg.save(tiny_model, tmp_path / "shared")
+    assert [path.name for path in (tmp_path / "shared").iterdir()] == ["model.safetensors"]
+    np.testing.assert_array_equal(cg.sample(cg.load(tmp_path / "shared")).images, cg.sample(tiny_model).images)
+    with pytest.raises(cg.RunError, match="holds a training run"):
+        cg.save(tiny_model, tiny_run)

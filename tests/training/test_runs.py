@@ -1,0 +1,123 @@
+"""Whole runs and their folders: nothing is lost, and nothing is mixed up."""
+
+import dataclasses
+import shutil
+
+import chex
+import numpy as np
+import pytest
+from etils import epath
+from flax import traverse_util
+
+import causalgan_jax as cg
+from causalgan_jax.data.load import load_dataset
+from causalgan_jax.gan.recipes import RECIPES
+from causalgan_jax.training import lock
+from causalgan_jax.training.checkpoints import Checkpoints
+from causalgan_jax.training.loop import Loop
+from causalgan_jax.training.run_folder import RunFolder
+from causalgan_jax.training.stages import gan_job
+
+
+def test_a_run_cut_in_every_stage_ends_bit_identical(config, tiny_model, tmp_path, monkeypatch):
+    def train_until(stage, step):
+        def save_and_die(self, saved_step, state):
+            save(self, saved_step, state)
+            if (self.folder.name, saved_step) == (stage, step):
+                raise KeyboardInterrupt
+
+        save, config.checkpoint_every = Checkpoints.save, step
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Checkpoints, "save", save_and_die)
+            cg.train(config, tmp_path)
+
+    config.gan.steps = 0
+    train_until("controller", 250)
+    assert cg.sample(cg.train(config, tmp_path)).images is None
+    config.gan.steps = 6
+    train_until("gan", 3)
+    train_until("encoder-6-2", 1)
+    chex.assert_trees_all_equal(cg.train(config, tmp_path), tiny_model)
+
+
+@pytest.fixture
+def moved_run(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "moved run")
+
+
+def test_more_steps_extend_a_finished_run_and_none_lose_nothing(config, moved_run, tiny_model):
+    config.gan.steps, config.encoder.steps = 8, 0
+    longer = cg.train(config, moved_run)
+    assert sorted(path.name for path in (moved_run / "checkpoints" / "gan").iterdir()) == ["6", "8"]
+    chex.assert_trees_all_equal(longer.controller_params, tiny_model.controller_params)
+    assert (cg.sample(longer).images != cg.sample(tiny_model).images).any()
+    config.gan.steps = 0
+    chex.assert_trees_all_equal(cg.train(config, moved_run), longer, cg.load(moved_run))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"graph": "Mustache -> Male, Young"}, "lost Male -> Mustache"),
+        ({"gan.width": 8}, "gan.width was 4 and is 8"),
+        ({"seed": 1}, "seed was 0 and is 1"),
+    ],
+)
+def test_a_changed_run_is_refused_with_the_difference(config, moved_run, change, message):
+    config.update_from_flattened_dict(change)
+    with pytest.raises(cg.RunError, match=message):
+        cg.train(config, moved_run)
+
+
+def test_changed_data_is_refused(config, moved_run, tiny_model):
+    config.gan.steps = 0
+    with pytest.raises(cg.RunError, match=r"labels were 8,000 rows .* are 500 rows"):
+        cg.train(config, moved_run, labels=cg.sample(tiny_model, n=500, images=False).to_dataframe())
+
+
+def test_a_folder_of_something_else_is_left_alone(config, tmp_path):
+    (tmp_path / "thesis.tex").write_text("mine")
+    with pytest.raises(cg.RunError, match=r"holds thesis\.tex and no run"):
+        cg.train(config, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_live_folder_refuses_a_trainer_but_not_a_reader(config, moved_run):
+    with lock.exclusive(epath.Path(moved_run)):
+        assert cg.load(moved_run).generator is not None
+        with pytest.raises(cg.RunError, match="Another trainer"):
+            cg.train(config, moved_run)
+
+
+def test_a_lease_is_respected_while_renewed_and_taken_once_abandoned(tmp_path):
+    folder = epath.Path(tmp_path)
+    with lock.lease(folder, 0.6), pytest.raises(cg.RunError, match="Another trainer"), lock.lease(folder, 60):
+        pass
+    (tmp_path / lock.LOCK_FILE).write_text("left by a trainer that died")
+    with lock.lease(folder, 0.3):
+        assert "died" not in (tmp_path / lock.LOCK_FILE).read_text()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_damaged_model_file_is_named_and_training_restores_it(config, moved_run, tiny_model):
+    (moved_run / "model.safetensors").write_bytes(b"half a file")
+    with pytest.raises(cg.RunError, match="damaged"):
+        cg.load(moved_run)
+    cg.train(config, moved_run)
+    chex.assert_trees_all_equal(cg.load(moved_run), tiny_model)
+
+
+@pytest.mark.parametrize("changes", [{"recipe": "paper"}, {"dtype": "bfloat16", "convolutions": "native"}])
+def test_the_other_recipe_and_the_accelerators_path_move_and_save_every_weight(config, tiny_model, changes, tmp_path):
+    config.gan.update(changes)
+    dataset = load_dataset(config.data, tiny_model.graph.names, with_images=True)
+    recipe = RECIPES[RunFolder(tmp_path).recipe(config)]
+    job = dataclasses.replace(
+        gan_job(config, dataset, tiny_model, recipe)[0], checkpoints=RunFolder(tmp_path).checkpoints("gan")
+    )
+    start, end = (Loop(0, 100, 100).run(dataclasses.replace(job, steps=steps))[0] for steps in (0, 2))
+    for network in ("generator", "critics"):
+        before, after = (traverse_util.flatten_dict(state[network]["params"]) for state in (start, end))
+        assert {weights.dtype for weights in after.values()} == {np.dtype("float32")}
+        assert [path for path, weights in after.items() if (weights == before[path]).all()] == []
+    chex.assert_trees_all_equal(job.checkpoints.restore(end), (2, end))
