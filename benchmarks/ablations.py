@@ -7,7 +7,6 @@ work folder: look at it, because a judge can be fooled.
 """
 
 import argparse
-import dataclasses
 import functools
 from pathlib import Path
 from unittest import mock
@@ -20,13 +19,16 @@ from causalgan_jax import pipeline, sheets
 from causalgan_jax.evaluation import distances
 from causalgan_jax.evaluation.dinov2 import load_dinov2
 from causalgan_jax.evaluation.judge_training import obtain_judge
+from causalgan_jax.evaluation.locality import locality
 from causalgan_jax.evaluation.obedience import obedience
 from causalgan_jax.evaluation.real_images import RealImages
 from causalgan_jax.evaluation.realism import Reference
 from causalgan_jax.evaluation.unseen import unseen_combinations
 from causalgan_jax.evaluation.variety import variety
+from causalgan_jax.gan import interventions
+from causalgan_jax.gan.networks import NETWORKS
 from causalgan_jax.gan.networks.dcgan import GAIN, SharedCritics
-from causalgan_jax.gan.recipes import RECIPES
+from causalgan_jax.gan.recipes import RECIPES, local
 from causalgan_jax.training import stages
 from causalgan_jax.training.loop import Loop
 from causalgan_jax.training.run_folder import RunFolder
@@ -36,31 +38,31 @@ COMBINATIONS = ("Male=0 with Mustache=1", "Male=0 with Bald=1", "Male=1 with Wea
 
 
 def scaled(**factors):
-    """Critics with some parts of their verdict multiplied."""
+    """The network with some of its critics' logits multiplied."""
 
     class Scaled(SharedCritics):
         def __call__(self, *inputs):
-            verdict = super().__call__(*inputs)
-            return verdict._replace(**{part: factor * getattr(verdict, part) for part, factor in factors.items()})
+            logits = super().__call__(*inputs)
+            return logits._replace(**{part: factor * getattr(logits, part) for part, factor in factors.items()})
 
-    return Scaled
+    return mock.patch.dict(NETWORKS, dcgan=NETWORKS["dcgan"]._replace(shared_critics=Scaled))
+
+
+def changed(**fields):
+    return mock.patch.dict(RECIPES, local=local.RECIPE._replace(**fields))
 
 
 WITHOUT = {
-    "nothing": {},
-    "interventions": {"intervene_every": None},
-    "mosaic": {"mosaic_weight": 0},
-    "odds": {"odds_share": 0},
-    "offsets": {"offsets": False},
-    "anti_labeler": {"critics": scaled(anti_labeler=0)},
-    "balance": {"balanced": False},
-    "skips": {"skips": False},
-    "gain": {"critics": scaled(realism=1 / GAIN, match=1 / GAIN)},
-    "projection": {"critics": scaled(match=0)},
-    "patches": {"critics": scaled(patches=0)},
-    "unconditional": {"unconditional_weight": 0},
-    "modulation": {"modulated": False},
-    "averaging": {"averaged": False},
+    "nothing": changed(),
+    "spill": mock.patch.object(local, "SPILL_WEIGHT", 0),
+    "gates": changed(conditioning="modulated"),
+    "mosaic": mock.patch.object(local, "MOSAIC_WEIGHT", 0),
+    "maps_in_mosaic": mock.patch.object(local, "MISFIT_WEIGHT", 0),
+    "margin": mock.patch.object(interventions, "MARGIN_SHARE", 0),
+    "balance": changed(balanced=False),
+    "gain": scaled(realism=1 / GAIN, projection=1 / GAIN),
+    "projection": scaled(projection=0),
+    "patches": scaled(patches=0),
 }
 
 
@@ -83,22 +85,24 @@ def main():
     embed = functools.partial(load_dinov2("facebook/dinov2-small").features, side=112)
     reference = Reference(real.held_out[:IMAGES], embed(real.pixels[real.held_out[:IMAGES]]))
 
-    columns = ["without", "agreement", *COMBINATIONS, "worst control", "kernel distance", "variety"]
+    columns = ["without", "agreement", *COMBINATIONS, "worst control", "kernel distance", "variety", "spill"]
     print(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
     for part in flags.without:
-        with mock.patch.dict(RECIPES, default=dataclasses.replace(RECIPES["default"], **WITHOUT[part])):
-            job, model_of = stages.gan_job(config, dataset, controller)
-        model = model_of(loop.run(job)[0])
+        with WITHOUT[part]:
+            job, model_of = stages.gan_job(config, dataset, controller, RECIPES["local"])
+            model = model_of(loop.run(job)[0])
         agreement = obedience(model, judge.read, real, per_label=IMAGES, max_real=IMAGES).numbers["mean_agreement"]
         unseen = unseen_combinations(model, judge.read, dataset.codes, n=IMAGES)
         found = {entry["combination"]: entry for entry in unseen.numbers["combinations"]}
         rates = [found[name]["seen"] for name in COMBINATIONS]
         rates.append(max(found[name]["seen_in_control"] for name in COMBINATIONS))
+        acting = locality(model, judge.read, n=IMAGES).numbers["labels"]
+        spill = np.median([entry["change_elsewhere"] for entry in acting.values()])
         generated = embed(np.asarray(cg.sample(model, n=IMAGES, key=jax.random.key(4)).images))
         print(
             f"| {part} | {agreement:.3f} | {' | '.join(f'{rate:.0%}' for rate in rates)} "
             f"| {distances.kernel_distance(reference.features, generated):.1f} "
-            f"| {variety(model, real, reference, embed, pairs=IMAGES // 8).numbers['ratio']:.2f} |",
+            f"| {variety(model, real, reference, embed, pairs=IMAGES // 8).numbers['ratio']:.2f} | {spill:.1f} |",
             flush=True,
         )
         captions, rows = zip(*(unseen.sheets[list(found).index(name)][0] for name in COMBINATIONS), strict=True)

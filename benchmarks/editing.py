@@ -1,4 +1,4 @@
-"""Edits: their speed, a sheet of them, and on the demo their distance from the true counterfactual.
+"""Edits: their speed, and a sheet of them.
 
 python benchmarks/editing.py --workdir=DIR [--sheet=FILE.png]
 
@@ -12,15 +12,10 @@ import numpy as np
 
 import causalgan_jax as cg
 from causalgan_jax import sheets
-from causalgan_jax.data import demo
 from causalgan_jax.data.load import load_dataset
 from causalgan_jax.training.run_folder import RunFolder
 
-N, SHOWN = 256, 14
-
-
-def distance(first, second):
-    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+SHOWN = 14
 
 
 def report_speed(model, photo):
@@ -47,19 +42,10 @@ def main():
     parser.add_argument("--sheet")
     flags = parser.parse_args()
     model, config = cg.load(flags.workdir), RunFolder(flags.workdir).config()
-    if config.data.path == "builtin:demo":
-        labels, looks = demo.demo_people(N, seed=demo.SEED + 1)
-        photos = demo.draw_faces(labels, looks, config.data.size)
-        edits = flipped(model, photos, labels)
-        print("Mean distance from the true counterfactual, of 255\n| label | the edit | the photograph left alone |")
-        for name, edit in edits.items():
-            truth = demo.draw_faces(edit.labels, looks, config.data.size)
-            print(f"| {name} | {distance(edit.images, truth):.1f} | {distance(photos, truth):.1f} |")
-    else:
-        dataset = load_dataset(config.data, model.graph.names, with_images=True)
-        places = np.flatnonzero(dataset.images.held_out)[:SHOWN]
-        photos, codes = dataset.images.pixels[places], dataset.codes[dataset.images.rows[places]]
-        edits = flipped(model, photos, dict(zip(model.graph.names, codes.T, strict=True)))
+    dataset = load_dataset(config.data, model.graph.names, with_images=True)
+    places = np.flatnonzero(dataset.images.held_out)[:SHOWN]
+    photos, codes = dataset.images.pixels[places], dataset.codes[dataset.images.rows[places]]
+    edits = flipped(model, photos, dict(zip(model.graph.names, codes.T, strict=True)))
     report_speed(model, photos[:1])
     if flags.sheet:
         rows = [photos[:SHOWN], *(edit.images[:SHOWN] for edit in edits.values())]

@@ -44,7 +44,9 @@ def ours(config, dtype, form):
     graph, (pixels, codes), key = read_graph(config.graph), random_data(config), jax.random.key(0)
     controller = Controller(graph, tuple(map(Binary, graph.names)), config.controller.width)
     dataset = Dataset(controller.labels, codes, Images(pixels, np.arange(ROWS), np.zeros(ROWS, bool), ""), "", {})
-    job, _ = stages.gan_job(config, dataset, cg.Model(controller, jax.jit(controller.init)(key), None))
+    job, _ = stages.gan_job(
+        config, dataset, cg.Model(controller, jax.jit(controller.init)(key), None), RECIPES["local"]
+    )
     state = devices.replicated(devices.to_host(jax.jit(job.stage.init)(key)))
     call, count = devices.parallel(job.stage, key, config.gan.batch_size), config.gan.steps_per_call
     data = job.feed.take(0, count, devices.local_places(config.gan.batch_size))
@@ -67,7 +69,7 @@ def theirs(config, dtype, mode):
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")  # as JAX does by default
     pixels, codes = (torch.from_numpy(array[: config.gan.batch_size]).to(device) for array in random_data(config))
     form = Architecture(config.data.size, 3, config.gan.width)
-    trainer = Trainer(RECIPES["default"], form, codes.shape[1], device, getattr(torch, dtype), mode == "compiled")
+    trainer = Trainer(form, codes.shape[1], device, getattr(torch, dtype), mode == "compiled")
 
     def steps():
         for _ in range(config.gan.steps_per_call):
@@ -90,11 +92,11 @@ def matrix_rate(dtype):
 
 
 def step_flops(config):
-    """The convolutions alone: 3 passes through the generator's, 7 through the critics' but 5 through their first."""
+    """The convolutions alone: 4.25 passes through the generator's, 7 through the critics' but 5 through their first."""
     form = Architecture(config.data.size, 3, config.gan.width)
     pairs = enumerate(zip([3, *form.widths[:-1]], form.widths, strict=True), 1)
     layers = [2 * 16 * a * b * (form.size >> level) ** 2 for level, (a, b) in pairs]
-    return config.gan.batch_size * (10 * sum(layers) - 2 * layers[0])
+    return config.gan.batch_size * (11.25 * sum(layers) - 2 * layers[0])
 
 
 def timed(function):

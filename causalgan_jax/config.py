@@ -42,7 +42,7 @@ SETTINGS = {
     "controller.batch_size": Setting(512, int),
     "controller.width": Setting(32, int),
     "gan.network": Setting("dcgan", str, choices=("dcgan",)),
-    "gan.recipe": Setting("default", str, choices=("default", "mosaic", "paper")),
+    "gan.recipe": Setting("default", str, choices=("default", "local", "mosaic", "paper")),
     "gan.steps": Setting(10_000, int, low=0),
     "gan.batch_size": Setting(32, int),
     "gan.width": Setting(24, int),

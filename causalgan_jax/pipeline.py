@@ -116,7 +116,10 @@ def evaluate(
         judge = obtain_judge(config, dataset, steps, run, loop)
 
     def report() -> None:
-        found = measure_fully(model, dataset, judge, flip=config.data.flip, n=int(n), dinov2=os.fspath(dinov2))
+        is_demo = config.data.path == "builtin:demo" and not config.data.labels and labels is None
+        found = measure_fully(
+            model, dataset, judge, flip=config.data.flip, n=int(n), dinov2=os.fspath(dinov2), is_demo=is_demo
+        )
         write_report(run, subject, check_graph(model, dataset.codes), found, write_figures(model, run.figures))
         for reason in found.missing:
             say(reason)

@@ -122,7 +122,9 @@ def _edit(values: flags.FlagValues) -> None:
     flags.DEFINE_string("image", None, "a photograph, or a folder of them", values, required=True)
     _labels(values, "do", "labels to set", required=True)
     _labels(values, "labels", "what is true of the photographs, where it should not be predicted")
-    flags.DEFINE_string("out", None, "a PNG file, or a folder if --image is one", values, required=True)
+    flags.DEFINE_string(
+        "out", None, "a PNG file, or a folder if --image is one; NAME.full.png has the full size", values, required=True
+    )
     flags.DEFINE_integer("refine", 0, "steps spent on improving each likeness", flag_values=values)
     _seed(values)
 

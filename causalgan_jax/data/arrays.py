@@ -42,7 +42,7 @@ def array_pixels(
         for at, row in enumerate(rows):
             picture = Image.fromarray(images[row, :, :, 0] if images.shape[3] == 1 else images[row])
             fitted[at] = fit_image(picture, size=size, crop=crop, channels=channels)
-    return DecodedImages(fitted, np.arange(len(rows)), hashlib.sha256(fitted.data).hexdigest())
+    return DecodedImages(fitted, np.arange(len(rows)), hashlib.sha256(fitted.data).hexdigest(), min(images.shape[1:3]))
 
 
 def _checked(images: np.ndarray, count: int) -> UInt8[np.ndarray, "n height width channels"]:

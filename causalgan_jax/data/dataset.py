@@ -17,6 +17,7 @@ class Images:
     rows: Int[np.ndarray, " images"]
     held_out: Bool[np.ndarray, " images"]  # outside the training split
     fingerprint: str  # of the content alone, so that data may move
+    source_side: int | None = None  # the median of the shorter sides, before cropping
 
     def __post_init__(self) -> None:
         chex.assert_equal_shape_prefix([self.pixels, self.rows, self.held_out], 1)

@@ -1,7 +1,9 @@
 """One picture, from any common file to a square uint8 array."""
 
+import contextlib
 import io
 import os
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
@@ -19,17 +21,35 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
 _TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels"
 
 
+ImageFile = str | os.PathLike[str] | IO[bytes]
+Box = tuple[int, int, int, int]  # left, top, right, bottom
+
+
 def read_image(
-    file: str | os.PathLike[str] | IO[bytes], *, size: int, crop: int | None, channels: int
+    file: ImageFile, *, size: int, crop: int | None, channels: int
 ) -> UInt8[np.ndarray, "size size channels"]:
     """Reads a file exactly as training would."""
+    with _naming(file):
+        return fit_image(_decoded(file), size=size, crop=crop, channels=channels)
+
+
+def open_photograph(file: ImageFile) -> Image.Image:
+    """The whole picture in a file, upright and `flattened`."""
+    with _naming(file):
+        return flattened(_decoded(file))
+
+
+def _decoded(file: ImageFile) -> Image.Image:
+    if not isinstance(file, str | os.PathLike):
+        return decode_image(file.read(MAX_FILE_BYTES + 1))
+    with epath.Path(file).expanduser().open("rb") as opened:
+        return decode_image(opened.read(MAX_FILE_BYTES + 1))
+
+
+@contextlib.contextmanager
+def _naming(file: ImageFile) -> Iterator[None]:
     try:
-        if isinstance(file, str | os.PathLike):
-            with epath.Path(file).expanduser().open("rb") as opened:
-                image = decode_image(opened.read(MAX_FILE_BYTES + 1))
-        else:
-            image = decode_image(file.read(MAX_FILE_BYTES + 1))
-        return fit_image(image, size=size, crop=crop, channels=channels)
+        yield
     except (OSError, DataError) as error:
         name = f"The image {file}" if isinstance(file, str | os.PathLike) else "The image"
         reason = getattr(error, "strerror", None) or error
@@ -67,17 +87,25 @@ def fit_image(
     """Turns the picture upright, takes the centred square of side `crop` (or the largest), and resizes it."""
     if image.getexif():
         image = ImageOps.exif_transpose(image)
-    side = min(*image.size, crop or max(image.size))
-    left, top = (image.width - side) // 2, (image.height - side) // 2
-    square = _eight_bits(image.crop((left, top, left + side, top + side)))
-    if square.has_transparency_data:
-        square = Image.alpha_composite(Image.new("RGBA", square.size, "white"), square.convert("RGBA"))
-    # By way of RGB, as Pillow cannot take every mode straight to grey.
-    if not is_grey(square):
-        square = square.convert("RGB")
+    square = flattened(image.crop(crop_box(image, crop)))
     square = square.convert("L" if channels == 1 else "RGB")
     resized = square.resize((size, size), Image.Resampling.LANCZOS, reducing_gap=3.0)
     return np.array(resized).reshape(size, size, channels)
+
+
+def crop_box(image: Image.Image, crop: int | None) -> Box:
+    """The centred square of side `crop`, or the largest."""
+    side = min(*image.size, crop or max(image.size))
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    return left, top, left + side, top + side
+
+
+def flattened(image: Image.Image) -> Image.Image:
+    """The picture in eight bits of grey or RGB, on white where it was transparent."""
+    image = _eight_bits(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("L" if is_grey(image) else "RGB")
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:

@@ -117,7 +117,7 @@ def _images(settings: Any, source: Source, usable: Rows, array: np.ndarray | Non
         "no image (the labels are used)": int((~has_picture).sum()),
         "an unreadable image (the labels are used)": int(has_picture.sum()) - len(rows),
     }
-    return Images(pixels.array, rows, held_out[rows], fingerprint), without_image
+    return Images(pixels.array, rows, held_out[rows], fingerprint, pixels.source_side), without_image
 
 
 def _cache_outside(settings: Any, data: epath.Path | None) -> Path:

@@ -13,6 +13,7 @@ import shutil
 import threading
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int, UInt8
@@ -24,7 +25,7 @@ from causalgan_jax.data.images import fit_image, is_grey
 from causalgan_jax.errors import DataError, warn
 
 # Raise this when the files or the pixels that `fit_image` gives change.
-_FORMAT = 1
+_FORMAT = 2
 _BATCH = 32
 _MAX_THREADS = 16
 
@@ -44,6 +45,7 @@ class DecodedImages:
     array: UInt8[np.ndarray, "images side side channels"]
     readable: Int[np.ndarray, " images"]  # positions among the pictures
     digest: str  # SHA-256 of the array's bytes
+    source_side: int  # the median of the shorter sides, before cropping
 
 
 def cached_pixels(
@@ -73,7 +75,7 @@ def _open(entry: Path, pictures: ImageReader) -> DecodedImages | None:
         # A failure may have been the network's or a permission's, which the stamp does not show.
         if any(_is_readable(pictures, at, record["crop"]) for at in unreadable):
             return None
-        return _mapped(entry, pictures, tuple(record["shape"]), record["digest"], unreadable)
+        return _mapped(entry, pictures, record, unreadable)
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError):
         return None
 
@@ -85,10 +87,8 @@ def _is_readable(pictures: ImageReader, at: int, crop: int | None) -> bool:
     return False
 
 
-def _mapped(
-    entry: Path, pictures: ImageReader, shape: tuple[int, ...], digest: str, unreadable: dict[int, str]
-) -> DecodedImages:
-    path = entry.with_suffix(".pixels")
+def _mapped(entry: Path, pictures: ImageReader, record: dict[str, Any], unreadable: dict[int, str]) -> DecodedImages:
+    path, shape = entry.with_suffix(".pixels"), tuple(record["shape"])
     if path.stat().st_size != math.prod(shape):
         raise OSError(errno.EIO, "a file was cut short")
     array = np.memmap(path, np.uint8, mode="r", shape=shape)
@@ -97,7 +97,8 @@ def _mapped(
             f"Skipped what cannot be read in {pictures.location}, {len(unreadable):,} of "
             f"{len(pictures.names):,} images: {_listed(pictures, unreadable)}."
         )
-    return DecodedImages(array, np.delete(np.arange(len(pictures.names)), list(unreadable)), digest)
+    readable = np.delete(np.arange(len(pictures.names)), list(unreadable))
+    return DecodedImages(array, readable, record["digest"], record["source_side"])
 
 
 def _listed(pictures: ImageReader, unreadable: dict[int, str]) -> str:
@@ -116,11 +117,14 @@ def _build(
             f"{entry.parent} has {free >> 20:,} MiB free: free some, or set data.cache to another disk."
         )
 
+    sides = np.zeros(count, np.int32)
+
     def decode(at: int) -> np.ndarray | str:
         try:
             image = pictures.open(at)
             if insist_on_grey and not is_grey(image):
                 raise _FoundColour
+            sides[at] = min(image.size)
             return fit_image(image, size=size, crop=crop, channels=channels)
         except (DataError, OSError) as error:
             return getattr(error, "strerror", None) or str(error)
@@ -151,8 +155,9 @@ def _build(
     # The record comes last, and is what makes the entry count as built.
     with written_atomically(entry.with_suffix(".json")) as file:
         record = {"shape": shape, "crop": crop, "digest": digest.hexdigest(), "unreadable": unreadable}
+        record["source_side"] = int(np.median(sides[sides > 0]))
         file.write(json.dumps({"source": pictures.location, **record}).encode())
-    return _mapped(entry, pictures, shape, digest.hexdigest(), unreadable)
+    return _mapped(entry, pictures, record, unreadable)
 
 
 def _in_threads(decode: Callable[[int], np.ndarray | str], count: int) -> Generator[np.ndarray | str]:

@@ -63,21 +63,29 @@ class Dinov2:
 
     def features(self, images: UInt8[np.ndarray, "n h w c"], *, side: int) -> Float[np.ndarray, "n dim"]:
         """The normalised class token of each grey or RGB image, resized whole to `side` by `side`."""
+        return self._leading_tokens(images, side, 1)[:, 0]
+
+    def tokens(self, images: UInt8[np.ndarray, "n h w c"], *, side: int) -> Float[np.ndarray, "n tokens dim"]:
+        """The class token, and then those of the patches, row by row."""
+        patch = self.outer[f"{_PATCH_PROJECTION}.weight"].shape[2]
+        return self._leading_tokens(images, side, 1 + (side // patch) ** 2)
+
+    def _leading_tokens(self, images: np.ndarray, side: int, count: int) -> Float[np.ndarray, "n count dim"]:
         dim, _, patch, _ = self.outer[f"{_PATCH_PROJECTION}.weight"].shape
         if side < patch or side % patch:
             raise ConfigError(f"DINOv2 cannot work at a side of {side}; use a multiple of {patch}.")
         images = np.asarray(images)
         if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] not in (1, 3):
             raise DataError(f"DINOv2 cannot read {images.dtype} of shape {images.shape}; pass uint8 [n, H, W, 1 or 3].")
-        features = np.empty((len(images), dim), np.float32)
+        features = np.empty((len(images), count, dim), np.float32)
         # Accelerators would otherwise multiply in fewer bits, and scores would depend on the hardware.
         with jax.default_matmul_precision("highest"):
             for start in range(0, len(images), _IMAGES_PER_CHUNK):
                 chunk = images[start : start + _IMAGES_PER_CHUNK]
                 # One shape, so one compilation.
                 padded = np.pad(chunk, [(0, _IMAGES_PER_CHUNK - len(chunk)), (0, 0), (0, 0), (0, 0)])
-                tokens = np.asarray(_class_tokens(self, padded, side))
-                features[start : start + len(chunk)] = tokens[: len(chunk)]
+                tokens = np.asarray(_tokens(self, padded, side))
+                features[start : start + len(chunk)] = tokens[: len(chunk), :count]
         return features
 
 
@@ -123,10 +131,10 @@ def _fetch(model: str, name: str) -> epath.Path:
 
 
 @functools.partial(jax.jit, static_argnames="side")
-def _class_tokens(model: Dinov2, images: UInt8[Array, "n h w c"], side: int) -> Float[Array, "n dim"]:
+def _tokens(model: Dinov2, images: UInt8[Array, "n h w c"], side: int) -> Float[Array, "n tokens dim"]:
     tokens = _embed(model.outer, _resized_pixels(images, side))
     tokens, _ = jax.lax.scan(lambda x, weights: (_layer(model, weights, x), None), tokens, model.layers)
-    return _norm(model.outer, "layernorm", tokens[:, 0], model.epsilon)
+    return _norm(model.outer, "layernorm", tokens.reshape(-1, tokens.shape[-1]), model.epsilon).reshape(tokens.shape)
 
 
 def _resized_pixels(images: UInt8[Array, "n h w c"], side: int) -> Float[Array, "n side side 3"]:

@@ -12,7 +12,7 @@ from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.evaluation import scores
 from causalgan_jax.evaluation.cells import CodeTable, Column, binned_column
 from causalgan_jax.evaluation.findings import MAX_LABELS, SHOWN, Embed, Finding, Numbers, Read
-from causalgan_jax.evaluation.questions import assignment, changed, quietly
+from causalgan_jax.evaluation.questions import another_value, assignment, changed, quietly
 from causalgan_jax.evaluation.real_images import Places, RealImages
 from causalgan_jax.evaluation.realism import MIN_IMAGES, Reference, compare
 from causalgan_jax.labels.kinds import Label
@@ -52,9 +52,9 @@ def editing(
 
 
 def _trial(model: Model, read: Read, real: RealImages, index: int, n: int) -> _Trial:
-    label, places = model.labels[index], _evenly(model.labels[index], real.codes[:, index], real.held_out, n)
+    label, places = model.labels[index], evenly(model.labels[index], real.codes[:, index], real.held_out, n)
     photos, before = real.pixels[places], real.codes[places]
-    edit = changed(model, _encoded(model, photos, before), {index: _another(label, before[:, index])})
+    edit = changed(model, _encoded(model, photos, before), {index: another_value(label, before[:, index])})
     edited, after = np.asarray(edit.images), np.asarray(edit.codes)
     # All labels are set back, since the noise that moved the descendants cannot be read from pixels.
     undone = changed(model, _encoded(model, edited, after), dict(enumerate(before.T)))
@@ -100,18 +100,11 @@ def _realism(trials: list[_Trial], real: RealImages, embed: Embed, reference: Re
     return compare(others, embed(edited), embed(real.pixels[places[chosen]]))
 
 
-def _evenly(label: Label, column: Column, candidates: Places, n: int) -> Places:
+def evenly(label: Label, column: Column, candidates: Places, n: int) -> Places:
     """Takes the label's values in turn, so that adding a rare feature does not outweigh removing it."""
     cells = binned_column(label, column[candidates], column)
     turn = pd.Series(cells).groupby(cells).cumcount().to_numpy()
     return candidates[np.lexsort((cells, turn))[:n]]
-
-
-def _another(label: Label, codes: Column) -> Column:
-    """For each code, any showcase value but the nearest."""
-    showcase = np.array(label.showcase(), np.float32)
-    nearest = np.abs(codes[:, None] - showcase).argmin(1)
-    return showcase[(nearest + np.random.default_rng(0).integers(1, len(showcase), len(codes))) % len(showcase)]
 
 
 def _encoded(model: Model, photos: Pixels, codes: CodeTable) -> Samples:

@@ -9,11 +9,13 @@ import numpy as np
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.evaluation import realism
 from causalgan_jax.evaluation.copying import nearest_training_images
+from causalgan_jax.evaluation.demo_truth import true_counterfactuals
 from causalgan_jax.evaluation.dinov2 import WeightsError, load_dinov2
 from causalgan_jax.evaluation.edits import editing
 from causalgan_jax.evaluation.effects import largest_contrasts
 from causalgan_jax.evaluation.findings import MAX_LABELS, Embed, Finding
 from causalgan_jax.evaluation.judge import Judge
+from causalgan_jax.evaluation.locality import locality
 from causalgan_jax.evaluation.obedience import obedience
 from causalgan_jax.evaluation.real_images import RealImages, thumbnails
 from causalgan_jax.evaluation.unseen import unseen_combinations
@@ -47,13 +49,13 @@ def measure_quickly(model: Model, dataset: Dataset, judge: Judge | None, *, flip
 
 
 def measure_fully(
-    model: Model, dataset: Dataset, judge: Judge | None, *, flip: bool, n: int, dinov2: str
+    model: Model, dataset: Dataset, judge: Judge | None, *, flip: bool, n: int, dinov2: str, is_demo: bool = False
 ) -> Evaluation:
     result = Evaluation("full", {"contrasts": Finding(largest_contrasts(model))})
     if not (real := _real_images(result, model, dataset, judge)):
         return result
     assert judge is not None
-    say("Measuring obedience and unseen combinations")
+    say("Measuring obedience, unseen combinations and where labels act")
     _add_image_measures(result, model, dataset, real, judge, n, flip=flip, searched=SEARCHED_FOR_EACH_IMAGE * n)
 
     # The usual side of 224 costs four times as much, which only an accelerator can afford.
@@ -77,6 +79,8 @@ def measure_fully(
         say("Measuring edits")
         features = (embed, training) if embed else None
         result.findings["editing"] = editing(model, judge.read, real, n=_share(n, 16), features=features)
+        if is_demo:
+            result.findings["true_counterfactuals"] = true_counterfactuals(model, n=_share(n, 8))
     return result
 
 
@@ -111,6 +115,7 @@ def _add_image_measures(
         "judge": Finding({"steps": judge.steps, "held_out_from_gan": real.has_split}),
         "obedience": obedience(model, judge.read, real, per_label=2 * _share(n, 8), max_real=5 * n),
         "unseen": unseen_combinations(model, judge.read, dataset.codes, n=_share(n, 8)),
+        "locality": locality(model, judge.read, n=_share(n, 8)),
         "nearest": nearest_training_images(generated, real, flip=flip, max_searched=searched),
     }
 

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 
 from causalgan_jax.errors import CausalGanWarning, QueryError
+from causalgan_jax.evaluation.cells import Column
+from causalgan_jax.labels.kinds import Label
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
 from causalgan_jax.queries.questions import counterfactual, sample
@@ -54,3 +56,10 @@ def quietly() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CausalGanWarning)  # the user did not ask these questions
         yield
+
+
+def another_value(label: Label, codes: Column) -> Column:
+    """For each code, any showcase value but the nearest."""
+    showcase = np.array(label.showcase(), np.float32)
+    nearest = np.abs(codes[:, None] - showcase).argmin(1)
+    return showcase[(nearest + np.random.default_rng(0).integers(1, len(showcase), len(codes))) % len(showcase)]

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import io
 from typing import Any, NamedTuple
 
 import jinja2
@@ -50,6 +51,12 @@ def _address(image: Image.Image) -> str:
     return f"data:image/png;base64,{base64.b64encode(sheets.png(image)).decode()}"
 
 
+def _photo_address(image: Image.Image) -> str:
+    """As a JPEG, since a PNG of a phone's photograph takes seconds."""
+    image.save(buffer := io.BytesIO(), "JPEG", quality=95)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
 def _statement(values: dict[str, Any]) -> str:
     """Labels and values as a reader would write them.
 
@@ -73,5 +80,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(address=_address, picture=sheets.picture, on_host=np.asarray, statement=_statement)
+_TEMPLATES.filters.update(
+    address=_address, photo_address=_photo_address, picture=sheets.picture, on_host=np.asarray, statement=_statement
+)
 _TEMPLATES.globals.update(COUNTED=COUNTED, SHOWN=SHOWN, LARGEST_SEED=LARGEST_SEED, MAX_UPLOAD_BYTES=MAX_UPLOAD_BYTES)

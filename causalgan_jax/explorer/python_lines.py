@@ -1,7 +1,6 @@
 """The Python that reproduces a view. All that a user or a data set supplied goes through `repr`."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from causalgan_jax.explorer.figures import COUNTED
 from causalgan_jax.explorer.question import SHOWN, Question
@@ -30,12 +29,8 @@ def choosing(question: Question) -> list[str]:
     return [f"before = {question.source}[{question.row}]"]
 
 
-def encoding(file_name: str, form: dict[str, Any]) -> list[str]:
-    keywords = ", ".join(f"{name}={value!r}" for name, value in form.items())
-    return [
-        "from causalgan_jax.data.images import read_image",
-        f"before = cg.encode(params, read_image({file_name!r}, {keywords})[None], key=key)",
-    ]
+def encoding(file_name: str) -> list[str]:
+    return [f"before = cg.encode(params, [{file_name!r}], key=key)"]
 
 
 def editing(question: Question) -> list[str]:

@@ -1,23 +1,22 @@
-"""A photograph from the browser. It is kept in memory at the model's size, and never written to disk."""
+"""A photograph from the browser. It is kept in memory, and never written to disk."""
 
 import base64
 import io
 from typing import NamedTuple
 
-import numpy as np
-from jaxtyping import UInt8
+from PIL import Image
 
-from causalgan_jax.data.images import read_image
+from causalgan_jax.data.images import open_photograph
 from causalgan_jax.errors import CausalGanError, DataError
 from causalgan_jax.model.definition import Model
-from causalgan_jax.queries.photographs import photo_format
+from causalgan_jax.queries.framing import photo_format
 
 MAX_UPLOAD_BYTES = 16 * 2**20
 
 
 class Upload(NamedTuple):
     name: str
-    pixels: UInt8[np.ndarray, "side side channels"] | None
+    photo: Image.Image | None
     problem: str = ""
 
 
@@ -27,7 +26,8 @@ NO_UPLOAD = Upload("", None, "There is no photograph yet: upload one, or choose 
 def receive(model: Model, name: str, content: str | None) -> Upload:
     """The content is in base64. The page leaves it out if the file is too large."""
     try:
-        return Upload(name, read_image(io.BytesIO(_decoded(content)), **photo_format(model)))
+        photo_format(model)
+        return Upload(name, open_photograph(io.BytesIO(_decoded(content))))
     except CausalGanError as error:
         return Upload(name, None, f"{name}: {error}")
 

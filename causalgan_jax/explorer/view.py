@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from PIL import Image
 
 from causalgan_jax.controller.inference import compile_programs
 from causalgan_jax.errors import CausalGanError, CausalGanWarning, DataError, QueryError
@@ -20,8 +21,9 @@ from causalgan_jax.explorer.uploads import NO_UPLOAD, Upload
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
 from causalgan_jax.queries.editing import describe_changes
+from causalgan_jax.queries.framing import at_full_size
 from causalgan_jax.queries.keys import split_key
-from causalgan_jax.queries.photographs import encode, photo_format
+from causalgan_jax.queries.photographs import encode
 from causalgan_jax.queries.questions import counterfactual, sample
 from causalgan_jax.queries.samples import Samples
 
@@ -48,6 +50,7 @@ class Side:
 class Edit:
     before: Samples | None = None
     after: Samples | None = None
+    full_size: Image.Image | None = None  # of an uploaded photograph, with the change carried onto it
     changes: list[str] = dataclasses.field(default_factory=list)
     messages: list[Message] = dataclasses.field(default_factory=list)
 
@@ -94,9 +97,7 @@ class Explorer:
         self.view(edit)
         compile_programs(self.model.controller, self.model.controller_params)
         if self.model.encoder is not None:
-            form = photo_format(self.model)
-            blank = np.zeros((form["size"], form["size"], form["channels"]), np.uint8)
-            self.view(edit | {"source": "photograph"}, Upload("", blank))
+            self.view(edit | {"source": "photograph"}, Upload("", Image.new("RGB", (16, 16))))
 
     def _draw_side(self, do: Pairs, given: Pairs, seed: int) -> Side:
         side, key = Side(dict(do), dict(given)), jax.random.key(seed)
@@ -114,13 +115,16 @@ class Explorer:
             after = counterfactual(self.model, before, question.edit) if question.edit else before
             edit.before, edit.after = before, after
             edit.changes = describe_changes(self.model, before, after, question.edit)
+            if before.origin and upload.photo and question.edit:
+                squares = (np.asarray(samples.images)[0] for samples in (before, after))
+                edit.full_size = at_full_size(self.model, upload.photo, *squares)
         return edit
 
     def _individual(self, question: Question, sides: dict[str, Side], upload: Upload) -> Samples:
         if question.source == "photograph":
-            if upload.pixels is None:
+            if upload.photo is None:
                 raise DataError(upload.problem)
-            return encode(self.model, upload.pixels[None], key=jax.random.key(question.seed))
+            return encode(self.model, [upload.photo], key=jax.random.key(question.seed))
         samples = sides[question.source].samples
         if samples is None:
             raise QueryError(f"The {question.source} side has no samples: choose another individual.")
@@ -131,7 +135,7 @@ class Explorer:
         lines += python_lines.sampling(question, [name for name, side in view.sides.items() if side.figures])
         if view.edit.after is not None:
             if question.source == "photograph":
-                lines += python_lines.encoding(upload.name, photo_format(self.model))
+                lines += python_lines.encoding(upload.name)
             else:
                 lines += python_lines.choosing(question)
             lines += python_lines.editing(question)

@@ -33,6 +33,11 @@ def up(y: Small, kernel: Kernel, *, native: bool) -> Large:
     return _cpu_up(y, kernel)
 
 
+def pointwise(x: Float[Array, "n h w i"], matrix: Float[Array, "i o"], *, native: bool) -> Float[Array, "n h w o"]:
+    """A 1x1 convolution."""
+    return x @ matrix if native else _cpu_pointwise(x, matrix)
+
+
 def _native_down(x: Large, kernel: Kernel) -> Small:
     return lax.conv_general_dilated(x, kernel, (2, 2), "SAME", dimension_numbers=LAYOUT)
 
@@ -94,6 +99,19 @@ def _cpu_up(y: Small, kernel: Kernel) -> Large:
     return x[:, before : before + 2 * h, before : before + 2 * w].astype(y.dtype)
 
 
+@jax.custom_vjp
+def _cpu_pointwise(x: Array, matrix: Array) -> Array:
+    return _product(x, matrix).astype(x.dtype)
+
+
+def _pointwise_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    # Without the barrier, XLA works the slope out again inside a transposition, which is five times slower.
+    x, matrix = saved
+    rows, slopes = lax.optimization_barrier((x.reshape(-1, x.shape[-1]), slope.reshape(-1, slope.shape[-1])))
+    summed = jnp.dot(rows.T, slopes, preferred_element_type=jnp.float32)
+    return _product(slopes, matrix.T).reshape(x.shape).astype(x.dtype), summed.astype(matrix.dtype)
+
+
 def _kernel_gradient(x: Large, y: Small, size: int) -> Kernel:
     """The correlation of a large image with a small one, summed over the batch."""
     # XLA puts a convolution into its one fast layout only outside loops, so that is done here, behind a barrier.
@@ -114,3 +132,4 @@ def _up_backward(saved: tuple[Small, Kernel], slope: Large) -> tuple[Small, Kern
 
 _cpu_down.defvjp(lambda x, kernel: (_cpu_down(x, kernel), (x, kernel)), _down_backward)
 _cpu_up.defvjp(lambda y, kernel: (_cpu_up(y, kernel), (y, kernel)), _up_backward)
+_cpu_pointwise.defvjp(lambda x, matrix: (_cpu_pointwise(x, matrix), (x, matrix)), _pointwise_backward)

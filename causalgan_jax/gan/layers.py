@@ -110,16 +110,19 @@ class Resample(nn.Module):
 
 
 class BatchNorm(nn.Module):
-    """Standardises by the global batch while training, and by running statistics when `average` is None."""
+    """Standardises by the global batch while training, and by running statistics when `average` is None.
+
+    Only the first `counted` rows go into the statistics, so that further rows can be drawn on equal terms.
+    """
 
     @nn.compact
-    def __call__(self, x: Maps, average: Average | None) -> Maps:
+    def __call__(self, x: Maps, average: Average | None, counted: int | None = None) -> Maps:
         shape = (1, 1, 1, x.shape[-1])
         running = self.variable("state", "moments", lambda: jnp.stack([jnp.zeros(shape), jnp.ones(shape)]))
         if average is None:
             mean, square = running.value
         else:
-            wide = x.astype(jnp.float32)
+            wide = x[:counted].astype(jnp.float32)
             moments = average(jnp.stack([power.mean((0, 1, 2), keepdims=True) for power in (wide, wide * wide)]))
             running.value = 0.9 * running.value + 0.1 * moments
             mean, square = moments

@@ -15,15 +15,17 @@ from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.labels.kinds import Label
 from causalgan_jax.stage import Tree
 
-# How labels enter a generator: beside the noise alone, or also as a scale and shift at every level.
-Conditioning = Literal["input", "modulated"]
+# How labels enter a generator:
+# beside the noise alone; also as a scale and shift at every level; or only through gates.
+Conditioning = Literal["input", "modulated", "gated"]
 
 
 class Generator(nn.Module):
     """Noise and labels to pictures. It reads `labels` in this order, whatever graph lies above it.
 
-    A subclass defines `__call__(noise, features, average=None)`. It is given an `average` over the devices in
-    training; without one, a picture depends on its own row alone.
+    A subclass defines `__call__(noise, features, average=None, counted=None)`. In training it is given an `average`
+    over the devices, and takes any batch statistics from the first `counted` rows. Without one, a picture depends on
+    its own row alone.
     """
 
     network: ClassVar[str]
@@ -55,7 +57,7 @@ class Logits(NamedTuple):
     projection: Float[Array, " n"]  # adds to realism: whether the picture is like real ones with these labels
     patches: Float[Array, "n patches"]  # the realism of small parts
     labeler: Features
-    anti_labeler: Features
+    anti_labeler: Features  # with no columns if there is none
 
 
 class Network(NamedTuple):
@@ -64,7 +66,7 @@ class Network(NamedTuple):
     generator: type[Generator]
     # The generator's kernel side and noise size under each conditioning.
     sizes: dict[Conditioning, tuple[int, int]]
-    # (pictures, centred features) -> Logits
-    shared_critics: Callable[[Architecture], nn.Module]
+    # (pictures, centred features) -> Logits. It is built with or without an anti-labeler.
+    shared_critics: Callable[[Architecture, bool], nn.Module]
     # (pictures, number of features, average) -> the logits of a discriminator, a labeler and an anti-labeler
     separate_critics: Callable[[Architecture], nn.Module]

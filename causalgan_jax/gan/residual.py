@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from causalgan_jax.arrays.shapes import Pictures
 
@@ -18,9 +18,12 @@ def carry_over(photos: Pictures, before: Pictures, after: Pictures) -> Pictures:
     Where the edit acts, the residual holds the detail of the old mouth or glasses, and would show as a ghost.
     So there it fades out.
     """
-    change = _blur(jnp.abs(after - before).mean(-1, keepdims=True))
-    fade = jnp.clip((change - SLIGHT) / (PLAIN - SLIGHT), 0, 1)
-    return after + (1 - fade) * (photos - before)
+    return after + (1 - faded_share(after - before)) * (photos - before)
+
+
+def faded_share(change: Float[ArrayLike, "n side side channels"]) -> Float[Array, "n side side 1"]:
+    """How much of the old detail gives way to a change, at each pixel."""
+    return jnp.clip((_blur(jnp.abs(change).mean(-1, keepdims=True)) - SLIGHT) / (PLAIN - SLIGHT), 0, 1)
 
 
 def _blur(maps: Float[Array, "n side side c"]) -> Float[Array, "n side side c"]:

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from causalgan_jax.arrays.shapes import Codes
 from causalgan_jax.labels.kinds import Continuous, Label
 
 # An error in a continuous label counts from about this many standard deviations.
@@ -92,6 +93,17 @@ class Encoding:
         anywhere = low + uniform * (high - low)
         category = jnp.where(self._one_hot[self.first], jnp.floor(anywhere), uniform > mean_features[self.first])
         return jnp.where(self.discrete[self.first], jnp.minimum(category, high - 1), anywhere)
+
+    def other_codes(self, key: Array, codes: Float[Array, " labels"]) -> Float[Array, " labels"]:
+        """Another value for every label: any other category, or anything within two standard deviations."""
+        low, high = np.array([_span(label) for label in self.labels], np.float32).T
+        uniform = jax.random.uniform(key, low.shape)
+        category = (codes + 1 + jnp.floor(uniform * (high - 1))) % np.maximum(high, 1)
+        return jnp.where(self.discrete[self.first], category, low + uniform * (high - low))
+
+    def apart(self, first: Codes, second: Codes) -> Float[Array, "n labels"]:
+        """How far each label differs: 1 for another category, or for a standard deviation or more."""
+        return (jnp.abs(first - second) / self._scales[1:]).clip(0, 1)
 
     @functools.cached_property
     def _one_hot(self) -> Bool[np.ndarray, " features"]:

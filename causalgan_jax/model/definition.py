@@ -33,6 +33,7 @@ class Model(struct.PyTreeNode):
     encoder: Encoder | None = struct.field(pytree_node=False, default=None)
     encoder_params: Tree = None
     crop: int | None = struct.field(pytree_node=False, default=None)  # as in training, for new photographs
+    source_side: int | None = struct.field(pytree_node=False, default=None)  # of the images that `crop` was taken from
 
     @property
     def graph(self) -> Graph:

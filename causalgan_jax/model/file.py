@@ -66,6 +66,7 @@ def load(folder: PathLike) -> Model:
         jax.device_put(arrays["controller"]),
         Support(**arrays["support"]),
         crop=header["crop"],
+        source_side=header["source_side"],
         **networks,
     )
 
@@ -78,6 +79,7 @@ def write_model(model: Model, folder: epath.Path) -> None:
         "generator": _generator_fields(model.generator) if model.generator else None,
         "encoder": _encoder_fields(model.encoder) if model.encoder else None,
         "crop": model.crop,
+        "source_side": model.source_side,
     }
     arrays = {
         "controller": model.controller_params,

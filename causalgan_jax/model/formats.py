@@ -23,15 +23,15 @@ def require_known_format(version: int, path: epath.Path) -> None:
 
 def current_header(header: Json) -> Json:
     """A model file's header in the present format."""
-    if header["format"] == 1 and (generator := header["generator"]):
-        generator = {
+    if header["format"] == 1:
+        generator = header["generator"] and {
             "network": "dcgan",
-            "architecture": generator["architecture"],
+            "architecture": header["generator"]["architecture"],
             "labels": header["labels"],
-            "noise_size": generator["noise_size"],
-            "conditioning": "modulated" if generator["modulated"] else "input",
+            "noise_size": header["generator"]["noise_size"],
+            "conditioning": "modulated" if header["generator"]["modulated"] else "input",
         }
-        return header | {"generator": generator}
+        return header | {"generator": generator, "source_side": None}
     return header
 
 

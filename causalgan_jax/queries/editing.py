@@ -9,11 +9,12 @@ from jaxtyping import Array
 
 from causalgan_jax import sheets
 from causalgan_jax.controller.evidence import Assignment, by_position
-from causalgan_jax.data.images import IMAGE_SUFFIXES, read_image
+from causalgan_jax.data.images import IMAGE_SUFFIXES, open_photograph
 from causalgan_jax.errors import DataError, warn
 from causalgan_jax.files.whole import write_whole
 from causalgan_jax.model.definition import Model
-from causalgan_jax.queries.photographs import encode, photo_format
+from causalgan_jax.queries.framing import at_full_size, photo_format
+from causalgan_jax.queries.photographs import encode
 from causalgan_jax.queries.questions import counterfactual
 from causalgan_jax.queries.samples import Samples
 
@@ -28,21 +29,24 @@ def edit_files(
     refine: int,
     key: Array,
 ) -> Iterator[str]:
-    """Writes each photograph beside its counterfactual, and yields lines that say what changed."""
-    form, edited = photo_format(model), 0
+    """Writes each photograph's counterfactual at full size and on a small sheet. Yields lines that say what changed."""
+    photo_format(model)
+    edited = 0
     for number, (path, target) in enumerate(_targets(source, out)):
         try:
-            photo = read_image(path, **form)
+            photo = open_photograph(path)
         except DataError as error:
             if path == source:
                 raise
             warn(f"Skipped: {error}")
             continue
-        before = encode(model, photo[None], labels, refine=refine, key=jax.random.fold_in(key, number))
+        before = encode(model, [photo], labels, refine=refine, key=jax.random.fold_in(key, number))
         after = counterfactual(model, before, do)
-        write_whole(target, sheets.png(sheets.sheet([np.concatenate([photo[None], np.asarray(after.images)])])))
+        pair = np.concatenate([np.asarray(before.images), np.asarray(after.images)])
+        write_whole(target, sheets.png(sheets.sheet([pair])))
+        write_whole(_full_size(target), sheets.png(at_full_size(model, photo, *pair)))
         edited += 1
-        yield f"{path.name} -> {target}"
+        yield f"{path.name} -> {target}, and at full size {_full_size(target)}"
         yield from (f"  {line}" for line in describe_changes(model, before, after, do))
     if not edited:
         raise DataError(f"{source} holds no readable image: give a folder of {', '.join(IMAGE_SUFFIXES)} files.")
@@ -66,16 +70,20 @@ def describe_changes(model: Model, before: Samples, after: Samples, do: Assignme
     return lines
 
 
+def _full_size(sheet: epath.Path) -> epath.Path:
+    return sheet.with_name(f"{sheet.stem}.full.png")
+
+
 def _targets(source: epath.Path, out: epath.Path) -> list[tuple[epath.Path, epath.Path]]:
     if not source.exists():
         raise DataError(f"There is no file or folder {source}: check --image.")
-    if out == source:
-        raise DataError(f"{out} is also the input: choose another --out, so that no photograph is overwritten.")
+    if source == out or (out.name and source == _full_size(out)):
+        raise DataError(f"{out} would replace the input: choose another --out, so that no photograph is overwritten.")
     if not source.is_dir():
         if out.suffix.lower() != ".png":
             raise DataError(f"The result is a PNG file, and {out.name} is not named as one: end --out in .png.")
         return [(source, out)]
     photos = sorted(p for p in source.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith("."))
     stems = [path.stem for path in photos]
-    distinct = len(set(stems)) == len(stems)
+    distinct = len({*stems, *(f"{stem}.full" for stem in stems)}) == 2 * len(stems)
     return [(path, out / f"{path.stem if distinct else path.name}.png") for path in photos]

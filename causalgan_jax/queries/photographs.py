@@ -1,24 +1,26 @@
 """Real photographs as individuals of the model."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, UInt8
+from PIL import Image
 
-from causalgan_jax import sheets
 from causalgan_jax.arrays.chunks import in_chunks
 from causalgan_jax.arrays.shapes import Codes, Features, ImageNoise, LabelNoise, Pixels
 from causalgan_jax.controller import sampling
 from causalgan_jax.controller.evidence import Assignment
-from causalgan_jax.data.images import fit_image
 from causalgan_jax.errors import QueryError
+from causalgan_jax.files.paths import PathLike
 from causalgan_jax.gan import encoder
 from causalgan_jax.gan.layers import to_pictures
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
+from causalgan_jax.queries.framing import framed_all
 from causalgan_jax.queries.keys import split_key
 from causalgan_jax.queries.questions import assigned_codes
 from causalgan_jax.queries.samples import Origin, Samples
@@ -30,7 +32,7 @@ CHUNK = 4
 
 def encode(
     params: Model,
-    photos: UInt8[ArrayLike, "n height width channels"],
+    photos: UInt8[ArrayLike, "n height width channels"] | Iterable[ArrayLike | Image.Image | PathLike],
     labels: Any = None,
     *,
     refine: int = 0,
@@ -38,11 +40,22 @@ def encode(
 ) -> Samples:
     """Photographs as `Samples` that `counterfactual` accepts.
 
-    `labels` maps names to values, one for all or one each, or is a DataFrame; labels that it leaves out are
-    predicted. `refine` adds steps of gradient descent on the image noise. Photographs that are not of the
-    model's size are cropped and scaled as in training. The key draws the labels' noise from its posterior.
+    The encoder finds the noise z whose picture G(z, l) is most like each photograph x. What that misses is kept:
+
+        edit = G(z, l') + (1 - fade) (x - G(z, l)), where fade rises to 1 with |G(z, l') - G(z, l)|
+
+    Args:
+        params: a model with an encoder.
+        photos: uint8 `[n, height, width, channels]`, or a list of arrays, PIL images or paths of any sizes.
+            They are cropped and scaled like the training images.
+        labels: a DataFrame, or label -> one value for all or one for each. Those left out are predicted.
+        refine: steps of gradient descent on each z, after the encoder.
+        key: a JAX key, which draws the labels' noise from its posterior.
+
+    Returns:
+        `Samples` whose `images` are the photographs at the model's size.
     """
-    pixels = _fitted(params, photos)
+    pixels = framed_all(params, photos)
     if not isinstance(refine, int) or refine < 0:
         raise QueryError(f"refine={refine!r} cannot work: give a number of steps, 0 or more.")
     given, is_given = assigned_codes(params.labels, _as_assignment(labels), len(pixels))
@@ -53,29 +66,8 @@ def encode(
     return Samples(params.labels, codes, untouched, label_noise, image_noise, images, Origin(images, codes))
 
 
-def photo_format(model: Model) -> dict[str, Any]:
-    """The `size`, `crop` and `channels` with which the training images were read."""
-    if model.encoder is None:
-        raise QueryError("This model has no encoder: train it on with gan.steps and encoder.steps above 0.")
-    form = model.encoder.architecture
-    return {"size": form.size, "crop": model.crop, "channels": form.channels}
-
-
 def _as_assignment(labels: Any) -> Assignment | None:
     return labels.to_dict("list") if hasattr(labels, "columns") else labels
-
-
-def _fitted(model: Model, photos: Any) -> Any:
-    form = photo_format(model)
-    photos = photos if isinstance(photos, jax.Array) else np.asarray(photos)
-    if photos.dtype != np.uint8 or photos.ndim != 4 or photos.shape[3] not in (1, 3, 4) or not photos.size:
-        raise QueryError(
-            f"The photos are {photos.dtype} of shape {photos.shape}: give uint8 [n, height, width, channels], "
-            "and photo[None] for a single one."
-        )
-    if photos.shape[1:] == (form["size"], form["size"], form["channels"]):
-        return photos
-    return np.stack([fit_image(sheets.picture(photo), **form) for photo in photos])
 
 
 @jax.jit

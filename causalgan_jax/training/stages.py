@@ -86,6 +86,8 @@ def gan_job(config: ConfigDict, dataset: Dataset, model: Model, recipe: Recipe) 
         devices.average,
     )
 
+    model = model.replace(source_side=dataset.images.source_side if model.crop else None)
+
     def model_of(state: Tree) -> Model:
         return model.replace(generator=generator, generator_params=jax.device_put(trained_generator(state)))
 

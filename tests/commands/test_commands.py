@@ -144,7 +144,16 @@ def test_edit_takes_a_folder_of_any_sizes(tiny_run, tmp_path, capsys):
     assert out.count("Mustache: 1 to 0, through Male -> Mustache") == 2
     assert "broken.jpg" in err
     assert Image.open("out/small.png").getpixel((30, 30)) == (7, 7, 7)
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["small.png", "wide.png"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "small.full.png",
+        "small.png",
+        "wide.full.png",
+        "wide.png",
+    ]
+    with Image.open("out/wide.full.png") as whole:
+        assert whole.size == (300, 200)
+    assert main(f"edit --workdir={tiny_run} --image=out/wide.full.png --do=Male=0 --out=out/wide.png".split()) == 1
+    assert "would replace the input" in capsys.readouterr().err
 
 
 def test_the_walk_through_runs_as_written(tmp_path):

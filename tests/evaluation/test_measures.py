@@ -17,9 +17,11 @@ from causalgan_jax.data import demo
 from causalgan_jax.data.dataset import Dataset, Images
 from causalgan_jax.evaluation import measures, scores
 from causalgan_jax.evaluation.copying import nearest_training_images
+from causalgan_jax.evaluation.demo_truth import true_counterfactuals
 from causalgan_jax.evaluation.edits import editing
 from causalgan_jax.evaluation.graph_check import check_graph
 from causalgan_jax.evaluation.judge_training import JUDGE_FILE, obtain_judge
+from causalgan_jax.evaluation.locality import locality
 from causalgan_jax.evaluation.obedience import obedience
 from causalgan_jax.evaluation.real_images import RealImages, thumbnails
 from causalgan_jax.evaluation.realism import references
@@ -166,6 +168,31 @@ def test_mirrored_copies_are_at_distance_zero_and_real_images_are_not(dataset, h
 def test_thumbnail_distances_are_in_pixel_levels():
     dark, light = thumbnails(np.full((2, 50, 50, 3), [[[[10]]], [[[17]]]], np.uint8))
     assert np.linalg.norm(dark - light) == pytest.approx(7, rel=1e-4)
+
+
+def test_locality_finds_each_labels_stripe_and_a_label_that_tints_everything(perfect, biased):
+    class Tinting(Painter):
+        def draw(self, params, noise, codes):
+            return super().draw(params, noise, codes) + 0.1 * codes[:, 0, None, None, None]
+
+    found = locality(perfect.replace(generator=Tinting()), read, n=64)
+    a, b = (found.numbers["labels"][name] for name in "ab")
+    assert b == pytest.approx(
+        {"change": 127.5 / SCALE / 16, "concentration": 1, "change_elsewhere": 0, "seen": 1}, abs=0.06
+    )
+    assert a["change_elsewhere"] == pytest.approx(12.75, abs=0.3)
+    assert a["concentration"] == pytest.approx((0.1 * 4 + 1 / SCALE) / (0.1 * 16 + 1 / SCALE), abs=0.01)
+    assert found.sheets[0][1][1][0].sum((1, 2)).argmax() == 1
+    assert locality(biased, read, n=64).numbers["labels"]["b"]["seen"] < 0.9
+
+
+def test_on_the_demo_an_edit_that_does_nothing_is_as_far_from_the_truth_as_no_edit(tiny_model):
+    blank = tiny_model.replace(generator_params=jax.tree.map(np.zeros_like, tiny_model.generator_params))
+    found = true_counterfactuals(blank, n=16).numbers["labels"]
+    labels, looks = demo.demo_people(16, seed=demo.SEED + 1)
+    pair = [demo.draw_faces(labels | {"Smiling": np.full(16, value)}, looks, 16).astype(int) for value in (0, 1)]
+    distance = pytest.approx(np.abs(pair[0] - pair[1]).mean())
+    assert found["Smiling"] == {"edited": distance, "untouched": distance}
 
 
 def test_a_perfect_editor_scores_perfectly(perfect, real):

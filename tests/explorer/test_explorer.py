@@ -20,6 +20,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 import causalgan_jax as cg
 from causalgan_jax.controller.network import Controller
+from causalgan_jax.data.images import read_image
 from causalgan_jax.explorer import markup
 from causalgan_jax.explorer.guard import MAX_REQUEST_BYTES
 from causalgan_jax.explorer.server import serving
@@ -124,7 +125,8 @@ def test_the_python_lines_reproduce_an_edited_photograph(faces, tmp_path, monkey
     Path("it's me.png").write_bytes(photograph())
     upload = uploaded(faces.model, "it's me.png", photograph())
     view = faces.view(fields(faces.model, edit={"Male": 1, "Young": 0}, source="photograph"), upload)
-    np.testing.assert_array_equal(view.edit.before.images[0], upload.pixels)
+    np.testing.assert_array_equal(view.edit.before.images[0], read_image("it's me.png", size=16, crop=None, channels=3))
+    assert view.edit.full_size.size == (30, 40)
     after = run_python(view)["after"]
     np.testing.assert_array_equal(after.codes, view.edit.after.codes)
     np.testing.assert_array_equal(after.images, view.edit.after.images)
@@ -285,6 +287,7 @@ def test_the_page_in_a_browser(faces, address, clinic, tmp_path):
             16,
             16,
         ]
+        assert find(".full-size img").get_property("naturalHeight") == 40
         fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
         assert fetched
         assert all(name.startswith(address) for name in fetched)

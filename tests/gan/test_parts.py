@@ -65,10 +65,8 @@ def test_networks_fit_any_side(size, channels):
     form, key, features = Architecture(size, channels, 8), jax.random.key(0), jnp.zeros((2, 5))
 
     def both():
-        pictures, _ = DcganGenerator(form, MIXED.labels, 7, "modulated").init_with_output(
-            key, jnp.zeros((2, 7)), features
-        )
-        return pictures, SharedCritics(form).init_with_output(key, pictures, features)[0]
+        pictures, _ = DcganGenerator(form, MIXED.labels, 7, "gated").init_with_output(key, jnp.zeros((2, 7)), features)
+        return pictures, SharedCritics(form, False).init_with_output(key, pictures, features)[0]
 
     pictures, logits = jax.eval_shape(both)
     assert pictures.shape == (2, size, size, channels)

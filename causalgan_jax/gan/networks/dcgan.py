@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.shapes import Features, ImageNoise, Pictures
+from causalgan_jax.gan import convolutions
+from causalgan_jax.gan.gates import GatedModulation
 from causalgan_jax.gan.layers import Architecture, BatchNorm, Maps, Resample, Trunk, Weight, flatten
 from causalgan_jax.gan.network import Generator, Logits, Network
 from causalgan_jax.stage import Average
@@ -23,19 +25,21 @@ class DcganGenerator(Generator):
     network = "dcgan"
 
     @nn.compact
-    def __call__(self, noise: ImageNoise, features: Features, average: Average | None = None) -> Pictures:
+    def __call__(
+        self, noise: ImageNoise, features: Features, average: Average | None = None, counted: int | None = None
+    ) -> Pictures:
         form, skips = self.architecture, self.conditioning != "input"
         widths = form.widths[::-1]
-        inputs = jnp.concatenate([noise, features], axis=1)
+        inputs = noise if self.conditioning == "gated" else jnp.concatenate([noise, features], axis=1)
         x = nn.Dense(form.grid**2 * widths[0], kernel_init=nn.initializers.normal(0.02), name="seed")(inputs)
         x = x.reshape(-1, form.grid, form.grid, widths[0]).astype(form.dtype)
         coarse = jnp.zeros((*x.shape[:-1], form.channels))
         for level, channels in enumerate([*widths[1:], form.channels]):
-            x = BatchNorm(name=f"norm{level}")(x, average)
+            x = BatchNorm(name=f"norm{level}")(x, average, counted)
             x = nn.relu(self._conditioned(x, features, f"affine{level}"))
             if skips:
                 paint = Weight((x.shape[-1], form.channels), name=f"skip{level}")()
-                coarse = _doubled(coarse + x @ paint.astype(form.dtype))
+                coarse = _doubled(coarse + convolutions.pointwise(x, paint.astype(form.dtype), native=form.native))
             x = Resample(form, channels, upward=True, biased=level == form.levels - 1, name=f"up{level}")(x)
         x = x + coarse if skips else x
         start = form.margin[0]
@@ -43,6 +47,8 @@ class DcganGenerator(Generator):
 
     @nn.nowrap
     def _conditioned(self, x: Maps, features: Features, name: str) -> Maps:
+        if self.conditioning == "gated":
+            return GatedModulation(self.architecture, name=name)(x, features)
         if self.conditioning == "modulated":
             affine = nn.Dense(2 * x.shape[-1], kernel_init=nn.initializers.zeros, name=name)(features)
         else:
@@ -55,6 +61,7 @@ class SharedCritics(nn.Module):
     """Heads on one spectrally normalised trunk."""
 
     architecture: Architecture
+    has_anti_labeler: bool
 
     @nn.compact
     def __call__(self, pictures: Pictures, centred: Features) -> Logits:
@@ -65,11 +72,12 @@ class SharedCritics(nn.Module):
             Weight((size, 1), spectral=True, name="realism")(),
             Weight((size, width), spectral=True, name="projection")(),
             Weight((size, width), name="labeler")(),
-            Weight((size, width), name="anti_labeler")(),
         ]
-        bias = self.param("bias", nn.initializers.zeros, (1, 1 + 3 * width))
-        outputs = summary @ jnp.concatenate(heads, axis=1) + bias
-        projection, labeler, anti_labeler = jnp.split(outputs[:, 1:], 3, axis=1)
+        if self.has_anti_labeler:
+            heads.append(Weight((size, width), name="anti_labeler")())
+        matrix = jnp.concatenate(heads, axis=1)
+        outputs = summary @ matrix + self.param("bias", nn.initializers.zeros, (1, matrix.shape[1]))
+        projection, labeler, anti_labeler = jnp.split(outputs[:, 1:], [width, 2 * width], axis=1)
         patches = flatten(nn.Dense(1, name="patches")(local))
         return Logits(GAIN * outputs[:, 0], GAIN * (projection * centred).sum(1), patches, labeler, anti_labeler)
 
@@ -95,4 +103,6 @@ def _doubled(maps: Maps) -> Maps:
     return jax.image.resize(maps, (count, 2 * height, 2 * width, channels), "linear")
 
 
-NETWORK = Network(DcganGenerator, {"input": (5, 100), "modulated": (4, 64)}, SharedCritics, SeparateCritics)
+NETWORK = Network(
+    DcganGenerator, {"input": (5, 100), "modulated": (4, 64), "gated": (4, 64)}, SharedCritics, SeparateCritics
+)

@@ -1,7 +1,7 @@
 """The ways to train the image GAN, one to a file, by the name that `gan.recipe` gives."""
 
 from causalgan_jax.gan.recipe import Recipe
-from causalgan_jax.gan.recipes import mosaic, paper
+from causalgan_jax.gan.recipes import local, mosaic, paper
 
-RECIPES: dict[str, Recipe] = {"mosaic": mosaic.RECIPE, "paper": paper.RECIPE}
-DEFAULT_RECIPES = ("mosaic",)  # what `default` has meant, with what it means for a new run last
+RECIPES: dict[str, Recipe] = {"local": local.RECIPE, "mosaic": mosaic.RECIPE, "paper": paper.RECIPE}
+DEFAULT_RECIPES = ("mosaic", "local")  # what `default` has meant, with what it means for a new run last

@@ -20,7 +20,7 @@ ANTI_LABELER_STEPS = 1000
 def mosaic_stage(setup: Setup) -> Stage:
     """The paper's game on shared critics, with a quarter of each batch drawn under interventions."""
     generator, encoding, average = setup.generator, setup.generator.encoding, setup.average
-    critics = setup.network.shared_critics(generator.architecture)
+    critics = setup.network.shared_critics(generator.architecture, True)
     offsets, neighbours = fit_offsets(encoding, setup.epoch), fit_neighbours(encoding, setup.epoch)
     centre, rate = encoding.mean_features(setup.epoch), setup.learning_rate or LEARNING_RATE
     players = Players(optax.adam(rate, 0.0, 0.99), optax.adam(2 * rate, 0.0, 0.99), average)

@@ -1,0 +1,69 @@
+"""Where each label acts, learnt from pairs of pictures that differ in that label alone."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from causalgan_jax.arrays.shapes import Pictures
+from causalgan_jax.stage import Average
+
+MAX_SIDE = 64  # of a map
+PACE = 0.32  # how far a label's map would move if every example of a batch made a pair for it
+# The mean changes, in pictures from -1 to 1, at which the penalty is halved: at one place, and over the whole picture.
+STRONG, BROAD = 0.06, 0.1
+PEAK_SHARE = 1 / 3  # for a faint label, this much of its strongest change counts as strong
+
+Changes = Float[Array, "n side side 1"]
+
+
+def changes(first: Pictures, second: Pictures) -> Changes:
+    """The absolute difference at each pixel, averaged over the channels."""
+    return jnp.abs(first - second).mean(-1, keepdims=True)
+
+
+def blurred(maps: Changes) -> Changes:
+    window = maps.shape[1] // 16 | 1
+    return nn.avg_pool(maps, (window, window), padding="SAME", count_include_pad=False)
+
+
+class EffectMaps(NamedTuple):
+    """For each label, the running mean of the change that another value makes at each pixel."""
+
+    sums: Float[Array, "labels side side 1"]
+    weights: Float[Array, "labels 1 1 1"]  # what the sums would be for changes of 1, since they start from zero
+
+    @classmethod
+    def empty(cls, labels: int, side: int) -> "EffectMaps":
+        return cls(jnp.zeros((labels, min(side, MAX_SIDE), min(side, MAX_SIDE), 1)), jnp.zeros((labels, 1, 1, 1)))
+
+    def of(self, shares: Float[Array, "n labels"], side: int) -> Changes:
+        """For each row, the labels' maps summed in these shares."""
+        return _resized(jnp.tensordot(shares, self.sums / self.weights.clip(1e-6), 1), side)
+
+    def updated(self, changed: Float[Array, "n labels"], seen: Changes, average: Average, batch: int) -> "EffectMaps":
+        """`changed` marks each pair's label. `batch` is the number of examples on this device."""
+        totals = jnp.tensordot(changed.T, _resized(seen, self.sums.shape[1]), 1), changed.sum(0)[:, None, None, None]
+        sums, pairs = (total / batch for total in average(totals))
+        return EffectMaps(
+            self.sums + PACE * (sums - pairs * self.sums), self.weights + PACE * pairs * (1 - self.weights)
+        )
+
+
+def spill(seen: Changes, usual: Changes) -> Float[Array, " n"]:
+    """The part of each pair's change that lies where its label's map, `usual`, is weak.
+
+        mean(change / (1 + (blur(map) / strong)^2)) / (1 + (mean(map) / BROAD)^4)
+
+    A label goes free where it acts strongly, and one that moves much of the picture goes nearly free everywhere.
+    """
+    smooth = blurred(usual)
+    strong = (PEAK_SHARE * smooth.max((1, 2, 3), keepdims=True)).clip(1e-6, STRONG)
+    local = (seen / (1 + jnp.square(smooth / strong))).mean((1, 2, 3))
+    return local / (1 + (usual.mean((1, 2, 3)) / BROAD) ** 4)
+
+
+def _resized(maps: Changes, side: int) -> Changes:
+    return jax.image.resize(maps, (len(maps), side, side, 1), "linear")

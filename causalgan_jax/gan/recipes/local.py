@@ -1,0 +1,94 @@
+"""The default recipe: each label changes what it must, and leaves the rest of the picture alone."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from causalgan_jax.arrays.shapes import Codes, ImageNoise, Pictures
+from causalgan_jax.gan import interventions, locality
+from causalgan_jax.gan.interventions import EVERY
+from causalgan_jax.gan.locality import EffectMaps
+from causalgan_jax.gan.recipe import Played, Players, Recipe, Setup, latest_generator, with_average
+from causalgan_jax.labels.context import fit_offsets
+from causalgan_jax.labels.neighbours import fit_neighbours
+from causalgan_jax.stage import Batch, Metrics, Stage, Tree, stream
+
+LEARNING_RATE = 6e-4
+LABELER_WEIGHT = 3  # in the critics' loss
+OBEDIENCE_WEIGHT = 6  # of the labeler in the generator's
+MOSAIC_WEIGHT = 25
+MISFIT_WEIGHT = 2  # in a mosaic, of the change that a neighbour's wrong labels usually make
+SPILL_WEIGHT = 48
+# The spill's weight rises from zero between these steps, so that labels find their places first.
+SPILL_STEPS = 1000, 3000
+
+
+def local_stage(setup: Setup) -> Stage:
+    """The generator minimises realism + w CE(labeler) + mosaic + spill; docs/method.md explains each."""
+    generator, encoding, average = setup.generator, setup.generator.encoding, setup.average
+    critics, side = setup.network.shared_critics(generator.architecture, False), generator.architecture.size
+    offsets, neighbours = fit_offsets(encoding, setup.epoch), fit_neighbours(encoding, setup.epoch)
+    centre, rate = encoding.mean_features(setup.epoch), setup.learning_rate or LEARNING_RATE
+    players = Players(optax.adam(rate, 0.0, 0.99), optax.adam(2 * rate, 0.0, 0.99), average)
+
+    def init(key: Array) -> Tree:
+        state = players.init(setup, critics, key, centre)
+        return state | {"averaged": latest_generator(state), "maps": EffectMaps.empty(len(encoding.labels), side)}
+
+    def mosaic(state: Tree, fake: Pictures, noise: ImageNoise, codes: Codes, nearby: Array) -> Float[Array, " n"]:
+        """Each window pays its distance from the better neighbour: the nearer, whose wrong labels act least there."""
+
+        def cost(neighbour: Codes) -> Array:
+            picture = generator.draw(latest_generator(state), noise, neighbour)
+            misfit = state["maps"].of(encoding.apart(neighbour, codes), side)
+            return locality.blurred(locality.changes(fake, picture) + MISFIT_WEIGHT * misfit)
+
+        return jnp.minimum(*map(cost, nearby)).mean((1, 2, 3))
+
+    def step(state: Tree, batch: Batch) -> tuple[Tree, Metrics]:
+        real, real_codes = setup.real_pictures(batch, stream(batch.keys, 0)), batch.data["codes"]
+        asked = interventions.ask(setup, batch, stream(batch.keys, 1), centre)
+        codes, some, n = asked.codes, asked.candidates, len(real)
+        noise, nearby = generator.draw_noise(stream(batch.keys, 2)), neighbours(codes[some])
+        rare, paired = interventions.off_support(asked, nearby[0]), asked.intervened[some]
+        # Each intervened example is drawn again with another value of one label that was set.
+        changed = jax.nn.one_hot(asked.first_set[some], codes.shape[1]) * paired[:, None]
+        others = jax.vmap(encoding.other_codes)(stream(batch.keys[some], 3), codes[some])
+        all_codes = jnp.concatenate([codes, jnp.where(changed, others, codes[some])])
+        inputs = jnp.concatenate([noise, noise[some]]), encoding.features(all_codes)
+        spill_weight = jnp.interp(batch.step, jnp.array(SPILL_STEPS), jnp.array([0, SPILL_WEIGHT]))
+
+        def play(own: Tree, theirs: Tree) -> Played:
+            # A pair shares the batch's statistics. With running ones, rescaling the weights would evade the penalty.
+            drawn, drawing = generator.apply(own, *inputs, average, n, mutable="state")
+            fake, seen = drawn[:n], locality.changes(drawn[:n][some], drawn[n:])
+            on_real, judging = critics.apply(theirs, real, encoding.features(real_codes) - centre, mutable="state")
+            on_fake, _ = critics.apply(theirs, fake, encoding.features(codes) - centre, mutable="state")
+            conditional, unconditional = interventions.discriminator_losses(on_real, on_fake, asked.intervened, average)
+            terms = {
+                "discriminator": conditional,
+                "labeler": encoding.misfit(on_real.labeler + offsets(real_codes), real_codes).mean(),
+                "generator_realism": interventions.realism_loss(on_fake, rare),
+                "generator_labels": interventions.label_loss(encoding, on_fake.labeler, codes, offsets(codes), rare),
+                "spill": (paired * locality.spill(seen, state["maps"].of(changed, side))).sum() * EVERY / n,
+            }
+            pieced = (rare[some] * mosaic(state, fake[some], noise[some], codes[some], nearby)).sum() / n
+            maps = state["maps"].updated(changed, seen, average, n)
+            return Played(
+                terms["generator_realism"]
+                + OBEDIENCE_WEIGHT * terms["generator_labels"]
+                + MOSAIC_WEIGHT * pieced
+                + spill_weight * terms["spill"],
+                conditional + unconditional + LABELER_WEIGHT * terms["labeler"],
+                {"generator_state": drawing["state"], "critics_state": judging["state"], "maps": maps},
+                terms,
+            )
+
+        state, metrics = players.update(state, play)
+        return with_average(state, batch.step), metrics
+
+    return Stage(init, step)
+
+
+RECIPE = Recipe(local_stage, conditioning="gated", balanced=True)

@@ -1,0 +1,102 @@
+"""Between a photograph at its own size and the model's small square."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float, UInt8
+from PIL import Image
+
+from causalgan_jax import sheets
+from causalgan_jax.arrays.shapes import Pixels
+from causalgan_jax.data.images import Box, crop_box, fit_image, open_photograph
+from causalgan_jax.errors import QueryError
+from causalgan_jax.gan.residual import faded_share
+from causalgan_jax.model.definition import Model
+
+FEATHER = 1 / 16  # of the square's side: where it lies inside the photograph, a change fades out over this
+
+
+def photo_format(model: Model, photo: Image.Image | None = None) -> dict[str, Any]:
+    """The `size`, `crop` and `channels` with which the model reads a photograph.
+
+    The crop is that of training, enlarged for a photograph that is larger than the training images were.
+    """
+    if model.encoder is None:
+        raise QueryError("This model has no encoder: train it on with gan.steps and encoder.steps above 0.")
+    form, crop = model.encoder.architecture, model.crop
+    if photo and crop and model.source_side:
+        crop = max(crop, round(crop * min(photo.size) / model.source_side))
+    return {"size": form.size, "crop": crop, "channels": form.channels}
+
+
+def framed(model: Model, photo: Image.Image) -> UInt8[np.ndarray, "side side channels"]:
+    return fit_image(photo, **photo_format(model, photo))
+
+
+def framed_all(model: Model, photos: Any) -> Pixels:
+    """One array of photographs, or a list of arrays, PIL images or paths of any sizes, as the model sees them."""
+    form = photo_format(model)
+    if isinstance(photos, np.ndarray | jax.Array) and photos.dtype.kind not in "OU":
+        if photos.dtype != np.uint8 or photos.ndim != 4 or photos.shape[3] not in (1, 3, 4) or not photos.size:
+            raise QueryError(
+                f"The photos are {photos.dtype} of shape {photos.shape}: give uint8 [n, height, width, channels], "
+                "and photo[None] for a single one."
+            )
+        if photos.shape[1:] == (form["size"], form["size"], form["channels"]):
+            return photos
+    elif isinstance(photos, str) or not isinstance(photos, Iterable):
+        raise QueryError(f"The photos are one {type(photos).__name__}: give a list, such as [photo].")
+    squares = [_framed_entry(model, photo, number) for number, photo in enumerate(photos)]
+    if not squares:
+        raise QueryError("There are no photos: give at least one.")
+    return np.stack(squares)
+
+
+def at_full_size(model: Model, photo: Image.Image, before: ArrayLike, after: ArrayLike) -> Image.Image:
+    """A `flattened` photograph with the change from `before` to `after`, its small squares, carried onto it.
+
+    Detail finer than the model's pixels fades where the change is strong, since it shows what was there before.
+    """
+    box = crop_box(photo, photo_format(model, photo)["crop"])
+    change = (np.asarray(after, np.float32) - np.asarray(before)) * _feather(box, photo.size, np.shape(before)[0])
+    small, side = len(change), box[2] - box[0]
+
+    def resized(plane: np.ndarray, side: int) -> np.ndarray:
+        return np.asarray(Image.fromarray(plane).resize((side, side), Image.Resampling.BICUBIC))
+
+    fade = resized(np.asarray(faded_share(change[None] / 127.5))[0, ..., 0], side).clip(0, 1)
+    result = photo.convert("RGB" if change.shape[2] == 3 else photo.mode)
+    planes = []
+    for number, band in enumerate(result.crop(box).split()):
+        plane = np.asarray(band, np.float32)
+        detail = plane - resized(resized(plane, small), side) if side > small else 0
+        plane = plane + resized(change[..., number % change.shape[2]], side) - fade * detail
+        planes.append(Image.fromarray(plane.round().clip(0, 255).astype(np.uint8)))
+    result.paste(Image.merge(result.mode, planes), box)
+    return result
+
+
+def _framed_entry(model: Model, photo: Any, number: int) -> np.ndarray:
+    if isinstance(photo, str | os.PathLike):
+        return framed(model, open_photograph(photo))
+    if isinstance(photo, Image.Image):
+        return framed(model, photo)
+    pixels, form = np.asarray(photo), photo_format(model)
+    if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise QueryError(
+            f"Photo {number} is {pixels.dtype} of shape {pixels.shape}: "
+            "give a uint8 array [height, width, channels], a PIL image or a path."
+        )
+    if pixels.shape == (form["size"], form["size"], form["channels"]):
+        return pixels
+    return framed(model, sheets.picture(np.atleast_3d(pixels)))
+
+
+def _feather(box: Box, size: tuple[int, int], small: int) -> Float[np.ndarray, "small small 1"]:
+    rise = ((np.arange(small, dtype=np.float32) + 0.5) / (FEATHER * small)).clip(0, 1)
+    ones = np.ones_like(rise)
+    across, down = ((rise if box[i] else ones) * (rise[::-1] if box[i + 2] < size[i] else ones) for i in (0, 1))
+    return np.outer(down, across)[..., None]
