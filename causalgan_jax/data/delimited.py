@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-from causalgan_jax.data.header import HEAD_ROWS, Row, framed, header_position, survey
+from causalgan_jax.data.header import HEAD_ROWS, Row, header_position, survey, table_frame
 from causalgan_jax.data.table import Table
 from causalgan_jax.errors import DataError
 
@@ -22,7 +22,7 @@ def read_delimited(file: IO[bytes], source: str, names: Sequence[str]) -> Table:
     lines = text_lines(file, source)
     head = list(itertools.islice(lines, HEAD_ROWS))
     delimiter = max(_DELIMITERS, key=lambda delimiter: _fit(head, delimiter, names))
-    frame = framed(_split(itertools.chain(head, lines), delimiter, source), source, names, delimiter=delimiter)
+    frame = table_frame(_split(itertools.chain(head, lines), delimiter, source), source, names, delimiter=delimiter)
     # Semicolons separate cells where the comma is taken by decimals.
     return Table.from_frame(frame, source, decimal_comma=delimiter == ";")
 

@@ -38,7 +38,7 @@ def _is_filled(row: Row) -> bool:
     return any(map(str.strip, row[1]))
 
 
-def framed(rows: Iterable[Row], source: str, names: Sequence[str], *, delimiter: str = "") -> pd.DataFrame:
+def table_frame(rows: Iterable[Row], source: str, names: Sequence[str], *, delimiter: str = "") -> pd.DataFrame:
     """Finds the header, and gathers in chunks the columns that can matter, so that memory stays small."""
     rows = filter(_is_filled, rows)
     head = list(itertools.islice(rows, HEAD_ROWS))

@@ -11,7 +11,7 @@ import pandas as pd
 from etils import epath
 
 from causalgan_jax.data.delimited import not_utf8, read_delimited, text_lines
-from causalgan_jax.data.header import HEAD_ROWS, Row, framed, survey
+from causalgan_jax.data.header import HEAD_ROWS, Row, survey, table_frame
 from causalgan_jax.data.table import Table, check_size
 from causalgan_jax.errors import DataError
 
@@ -60,7 +60,7 @@ def _xlsx(file: IO[bytes], source: str, names: Sequence[str]) -> Table:
     try:
         with contextlib.closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             sheet = max(book.worksheets, key=lambda sheet: (names_found(sheet), sheet.sheet_state == "visible"))
-            return Table.from_frame(framed(rows(sheet), source, names), source)
+            return Table.from_frame(table_frame(rows(sheet), source, names), source)
     # XML parsers report damage as a SyntaxError.
     except (zipfile.BadZipFile, KeyError, SyntaxError):
         raise DataError(f"{source} is not a readable xlsx workbook: save it again, unprotected.") from None
