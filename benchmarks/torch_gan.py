@@ -116,9 +116,9 @@ class Trainer:
         misfit = local.MISFIT_WEIGHT * torch.tensordot((nearby - labels[some].repeat(2, 1)).abs(), self.maps, 1)
         apart = (fake[some].repeat(2, 1, 1, 1) - pieces).abs().mean(1, keepdim=True) + misfit
         mosaic = F.avg_pool2d(apart, window, 1, window // 2).unflatten(0, (2, -1)).amin(0).mean()
-        seen, usual = (fake[some] - partners).abs().mean(1, keepdim=True), torch.tensordot(changed, self.maps, 1)
-        spill = (seen / (1 + (F.avg_pool2d(usual, window, 1, window // 2) / locality.STRONG) ** 2)).mean()
-        self.maps = self.maps + locality.PACE / n * torch.tensordot(changed.T, seen.detach() - usual, 1)
+        seen, effect = (fake[some] - partners).abs().mean(1, keepdim=True), torch.tensordot(changed, self.maps, 1)
+        spill = (seen / (1 + (F.avg_pool2d(effect, window, 1, window // 2) / locality.STRONG) ** 2)).mean()
+        self.maps = self.maps + locality.PACE / n * torch.tensordot(changed.T, seen.detach() - effect, 1)
         generator_loss = (
             F.softplus(-score - ordinary * projection).mean()
             + F.softplus(-patches).mean()

@@ -7,7 +7,8 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # For JAX_PLATFORMS=cuda: the workers share one GPU, and some tests compare runs bit for bit.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")
+# Their programs run too briefly to repay full optimisation.
+os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true --xla_backend_optimization_level=1")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 # Tests are mostly compiling, so they share what they compile, and leave the user's own cache alone.
 _CACHE = Path(os.environ.get("CAUSALGAN_TEST_CACHE") or tempfile.mkdtemp(prefix="causalgan-tests-"))

@@ -50,16 +50,16 @@ def posterior(controller: Controller, params: Tree, evidence: Evidence, key: Arr
 
 def draw_given(controller: Controller, params: Tree, evidence: Evidence, found: Posterior, key: Array, n: int) -> Draw:
     """Individuals 0 to n-1 of the endless sequence that the key defines."""
-    plan, relevant = elimination.plan(controller, evidence), evidence.mask(evidence.ancestry(controller.graph))
+    plan, relevant = elimination.plan(controller, evidence), evidence.ancestry(controller.graph)
 
     def chunk(numbers: Int[Array, " n"]) -> Draw:
         # The labels that bear on the evidence are fixed first. One walk then finds their noise and draws the rest.
         fixed: dict[int, Array] = {}
         if plan is None:
             resampled = _resample(found.tables, key, numbers)
-            fixed = {index: namespace(resampled).asarray(resampled)[:, index] for index in np.flatnonzero(relevant)}
+            fixed = {index: namespace(resampled).asarray(resampled)[:, index] for index in relevant}
         elif plan.order:
-            fixed = elimination.draw_unknowns(plan, found.tables, _uniform(key, numbers, len(relevant)))
+            fixed = elimination.draw_unknowns(plan, found.tables, _uniform(key, numbers, len(controller.labels)))
         xp = namespace(fixed, evidence)
         low, high = (
             xp.stack([xp.broadcast_to(fixed.get(i, own), len(numbers)) for i, own in enumerate(end)]).astype("float32")

@@ -1,6 +1,6 @@
 """What a measure returns: numbers for metrics.json, and the images behind them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,4 +19,4 @@ MAX_LABELS = 40
 
 class Finding(NamedTuple):
     numbers: Any
-    sheets: tuple[list[tuple[str, Pixels]], ...] = ()  # each a list of captioned rows
+    sheets: tuple[Sequence[tuple[str, Pixels]], ...] = ()  # each a list of captioned rows

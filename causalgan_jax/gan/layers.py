@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from causalgan_jax.arrays.shapes import Pictures
+from causalgan_jax.arrays.shapes import Pictures, Pixels
 from causalgan_jax.gan import convolutions
 from causalgan_jax.stage import Average
 
@@ -51,8 +51,8 @@ class Architecture:
         return jax.default_backend() != "cpu" if self.convolutions == "auto" else self.convolutions == "native"
 
 
-def to_pictures(pixels: UInt8[Array, "n side side channels"]) -> Pictures:
-    return pixels.astype(jnp.float32) / 127.5 - 1
+def to_pictures(pixels: Pixels) -> Pictures:
+    return jnp.asarray(pixels, jnp.float32) / 127.5 - 1
 
 
 def to_pixels(pictures: Pictures) -> UInt8[Array, "n side side channels"]:

@@ -5,15 +5,18 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from causalgan_jax.arrays.shapes import Pictures
+from causalgan_jax.arrays.shapes import Pictures, Pixels
+from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.stage import Average
 
 MAX_SIDE = 64  # of a map
 PACE = 0.32  # how far a label's map would move if every example of a batch made a pair for it
-# The mean changes, in pictures from -1 to 1, at which the penalty is halved: at one place, and over the whole picture.
-STRONG, BROAD = 0.06, 0.1
+STRONG = 0.06  # the mean change at one place, in pictures from -1 to 1, at which the penalty there is halved
+BROAD = 0.066  # likewise for the whole picture: the mean change of real pixels that a unit of a label explains
+RIDGE = 1e-3  # a label's one-hot columns are dependent
 PEAK_SHARE = 1 / 3  # for a faint label, this much of its strongest change counts as strong
 
 Changes = Float[Array, "n side side 1"]
@@ -52,17 +55,30 @@ class EffectMaps(NamedTuple):
         )
 
 
-def spill(seen: Changes, usual: Changes) -> Float[Array, " n"]:
-    """The part of each pair's change that lies where its label's map, `usual`, is weak.
+def freedom(encoding: Encoding, codes: Float[np.ndarray, "n labels"], pixels: Pixels) -> Float[np.ndarray, " labels"]:
+    """From 0 to 1: how free each label is to change the whole picture, by how much of real images it explains.
 
-        mean(change / (1 + (blur(map) / strong)^2)) / (1 + (mean(map) / BROAD)^4)
-
-    A label goes free where it acts strongly, and one that moves much of the picture goes nearly free everywhere.
+    Pixels are regressed on each label given only those before it in the graph, so that what a cause shares with its
+    effects counts for the cause. The generator's own maps would not do: lipstick can take the hair from Male.
     """
-    smooth = blurred(usual)
+    features = np.asarray(encoding.features(codes), np.float64)
+    features -= features.mean(0)
+    targets = np.reshape(pixels, (len(pixels), -1)) / np.float32(127.5)
+    lower = np.linalg.cholesky(features.T @ features + RIDGE * np.eye(encoding.width))
+    explained = np.square(np.linalg.solve(lower, features.T @ targets)) / len(targets)
+    variances = np.add.reduceat(features.var(0), encoding.first) + RIDGE
+    breadth = np.sqrt(np.add.reduceat(explained, encoding.first) / variances[:, None]).mean(1)
+    return (1 - 1 / (1 + (breadth / BROAD) ** 8)).astype(np.float32)
+
+
+def spill(seen: Changes, effect: Changes) -> Float[Array, " n"]:
+    """The part of each pair's change that lies where its label's map is weak.
+
+    mean(change / (1 + (blur(map) / strong)^2))
+    """
+    smooth = blurred(effect)
     strong = (PEAK_SHARE * smooth.max((1, 2, 3), keepdims=True)).clip(1e-6, STRONG)
-    local = (seen / (1 + jnp.square(smooth / strong))).mean((1, 2, 3))
-    return local / (1 + (usual.mean((1, 2, 3)) / BROAD) ** 4)
+    return (seen / (1 + jnp.square(smooth / strong))).mean((1, 2, 3))
 
 
 def _resized(maps: Changes, side: int) -> Changes:

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from causalgan_jax.arrays.shapes import Codes, Pictures
+from causalgan_jax.arrays.shapes import Codes, Pictures, Pixels
 from causalgan_jax.gan.layers import flip_some, to_pictures
 from causalgan_jax.gan.network import Conditioning, Generator, Network
 from causalgan_jax.stage import Average, Batch, Metrics, Stage, Tree, descend, learner
@@ -29,6 +29,7 @@ class Setup(NamedTuple):
     network: Network
     generator: Generator
     epoch: Float[np.ndarray, "rows labels"]  # the labels of one epoch
+    previews: Pixels  # the images of its first rows, at a coarse grid of pixels
     draw_labels: DrawLabels
     learning_rate: float | None  # None for the recipe's own
     flip: bool

@@ -45,10 +45,10 @@ class Feed:
         }
         return cls(columns, batch_size, seed)
 
-    def epoch(self, name: str) -> np.ndarray:
-        """One column of all examples, shuffled."""
+    def epoch(self, name: str, limit: int | None = None, part: tuple[slice, ...] = ()) -> np.ndarray:
+        """One column of all examples, shuffled; or that `part` of each of the first few."""
         array, rows = self._columns[name]
-        return array[rows[self._order(0)]]
+        return array[rows[self._order(0)[:limit]], *part]
 
     def take(self, first: int, steps: int, places: Int[np.ndarray, "devices n"]) -> dict[str, np.ndarray]:
         """Arrays of shape [devices, steps, n, ...], for these places in the global batch only."""

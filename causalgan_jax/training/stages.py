@@ -31,6 +31,7 @@ from causalgan_jax.training.loop import Job, Loop
 from causalgan_jax.training.run_folder import RunFolder
 
 CONTROLLER_STEPS_PER_CALL = 100
+PREVIEWS = 8192
 
 
 def train_controller(config: ConfigDict, graph: Graph, dataset: Dataset, run: RunFolder, loop: Loop) -> Model:
@@ -80,6 +81,7 @@ def gan_job(config: ConfigDict, dataset: Dataset, model: Model, recipe: Recipe) 
         network,
         generator.clone(architecture=form),
         feed.epoch("codes"),
+        feed.epoch("pixels", PREVIEWS, np.s_[:: size // 16, :: size // 16]),
         functools.partial(sampling.draw_under, model.controller, model.controller_params),
         settings.learning_rate,
         config.data.flip,

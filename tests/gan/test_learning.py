@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from causalgan_jax.gan import locality
 from causalgan_jax.gan.layers import Architecture
 from causalgan_jax.gan.networks import NETWORKS
 from causalgan_jax.gan.recipe import Setup, trained_generator
@@ -34,7 +35,10 @@ def trained(name):
     def draw_labels(keys, values, is_set):
         return jnp.where(is_set, values, jax.vmap(lambda key: jax.random.bernoulli(key, shape=(2,)))(keys))
 
-    stage = recipe.stage(Setup(network, generator, examples(rng, 64)["codes"], draw_labels, 2e-3, False, lambda x: x))
+    epoch = examples(rng, 64)
+    stage = recipe.stage(
+        Setup(network, generator, epoch["codes"], epoch["pixels"], draw_labels, 2e-3, False, lambda x: x)
+    )
 
     @jax.jit
     def step(state, number, data):
@@ -50,6 +54,7 @@ def trained(name):
 
 def test_pictures_obey_their_labels_and_change_nowhere_else(monkeypatch):
     monkeypatch.setattr(local, "SPILL_STEPS", (100, 300))
+    monkeypatch.setattr(locality, "BROAD", 1)  # in so small a picture, a patch would count as broad
     draw = trained("local")
     for codes in [(0, 0), (0, 1), (1, 0), (1, 1)]:
         pictures = draw(*codes)

@@ -20,7 +20,7 @@ def test_a_map_is_the_mean_change_of_its_own_labels_pairs_from_the_first_step():
     np.testing.assert_allclose(maps.of(np.eye(3), 128).mean((1, 2, 3)), [0.2, 0.5, 0], rtol=1e-4)
 
 
-def test_a_change_is_cheap_where_its_label_acts_and_everywhere_for_a_broad_label():
+def test_a_change_is_cheap_where_its_label_acts_most_however_faintly():
     inside, outside = np.zeros((2, 1, 32, 32, 1), np.float32)
     inside[:, 3:5, 3:5] = outside[:, 20:22, 20:22] = 1
     small = np.zeros_like(inside)
@@ -29,7 +29,16 @@ def test_a_change_is_cheap_where_its_label_acts_and_everywhere_for_a_broad_label
     assert spill(outside, small) == pytest.approx(full_price, rel=1e-3)
     assert spill(inside, small) == pytest.approx(full_price / 10, rel=1e-3)
     assert spill(inside, small / 10) == pytest.approx(full_price / 10, rel=1e-3)
-    assert spill(outside, small + 0.2) < full_price / 100
+
+
+def test_a_cause_is_free_to_change_the_picture_and_its_close_effect_is_not():
+    rng = np.random.default_rng(0)
+    cause = rng.integers(0, 2, 4000)
+    effect, small = cause ^ (rng.random(4000) < 0.05), rng.integers(0, 2, 4000)
+    pixels = 40 * cause[:, None, None, None] + rng.integers(0, 100, (4000, 8, 8, 1))
+    pixels[:, 0, 0, 0] += 100 * small
+    encoding, codes = Encoding(tuple(map(Binary, "abc"))), np.float32([cause, effect, small]).T
+    np.testing.assert_allclose(locality.freedom(encoding, codes, pixels.astype(np.uint8)), [1, 0, 0], atol=0.01)
 
 
 def test_another_value_is_any_other_category_or_a_plausible_number():

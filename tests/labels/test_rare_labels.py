@@ -29,9 +29,9 @@ def test_a_bald_womans_neighbours_are_a_woman_and_a_bald_man_though_the_table_ha
     assert sorted(found.tolist()) == [[0, 0, smiling], [1, 1, smiling]]
 
 
-def test_a_usual_row_is_its_own_neighbour(neighbours):
-    usual = np.array([[0, 0, 1], [1, 1, 0], [1, 0, 1]], np.float32)
-    np.testing.assert_array_equal(neighbours(usual), [usual, usual])
+def test_a_common_row_is_its_own_neighbour(neighbours):
+    common = np.array([[0, 0, 1], [1, 1, 0], [1, 0, 1]], np.float32)
+    np.testing.assert_array_equal(neighbours(common), [common, common])
 
 
 def test_neighbours_cover_continuous_labels_between_them():
@@ -56,8 +56,8 @@ def test_a_balanced_feed_keeps_images_with_their_labels_and_leaves_out_the_held_
 
 
 def test_a_mosaic_pays_only_for_its_seam_and_a_foreign_colour_pays_everywhere():
-    twins = np.stack([np.full((2, 32, 32, 3), level, np.float32) for level in (-0.5, 0.5)])
+    neighbours = np.stack([np.full((2, 32, 32, 3), level, np.float32) for level in (-0.5, 0.5)])
     pictures = np.ones((2, 32, 32, 3), np.float32)
-    pictures[0] = np.concatenate([twins[0, 0, :16], twins[1, 0, 16:]])
+    pictures[0] = np.concatenate([neighbours[0, 0, :16], neighbours[1, 0, 16:]])
     inside = 94 / 96  # the share of 3x3 windows that lies within the picture, along one axis
-    np.testing.assert_allclose(mosaic_distance(pictures, twins), [2 / 32 / 3 * inside, 0.5 * inside**2], rtol=1e-4)
+    np.testing.assert_allclose(mosaic_distance(pictures, neighbours), [2 / 32 / 3 * inside, 0.5 * inside**2], rtol=1e-4)

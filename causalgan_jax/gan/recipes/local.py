@@ -30,6 +30,7 @@ def local_stage(setup: Setup) -> Stage:
     critics, side = setup.network.shared_critics(generator.architecture, False), generator.architecture.size
     offsets, neighbours = fit_offsets(encoding, setup.epoch), fit_neighbours(encoding, setup.epoch)
     centre, rate = encoding.mean_features(setup.epoch), setup.learning_rate or LEARNING_RATE
+    held = 1 - locality.freedom(encoding, setup.epoch[: len(setup.previews)], setup.previews)
     players = Players(optax.adam(rate, 0.0, 0.99), optax.adam(2 * rate, 0.0, 0.99), average)
 
     def init(key: Array) -> Tree:
@@ -51,9 +52,9 @@ def local_stage(setup: Setup) -> Stage:
         asked = interventions.ask(setup, batch, stream(batch.keys, 1), centre)
         codes, some, n = asked.codes, asked.candidates, len(real)
         noise, nearby = generator.draw_noise(stream(batch.keys, 2)), neighbours(codes[some])
-        rare, paired = interventions.off_support(asked, nearby[0]), asked.intervened[some]
+        rare = interventions.off_support(asked, nearby[0])
         # Each intervened example is drawn again with another value of one label that was set.
-        changed = jax.nn.one_hot(asked.first_set[some], codes.shape[1]) * paired[:, None]
+        changed = jax.nn.one_hot(asked.first_set[some], codes.shape[1]) * asked.intervened[some, None]
         others = jax.vmap(encoding.other_codes)(stream(batch.keys[some], 3), codes[some])
         all_codes = jnp.concatenate([codes, jnp.where(changed, others, codes[some])])
         inputs = jnp.concatenate([noise, noise[some]]), encoding.features(all_codes)
@@ -71,7 +72,7 @@ def local_stage(setup: Setup) -> Stage:
                 "labeler": encoding.misfit(on_real.labeler + offsets(real_codes), real_codes).mean(),
                 "generator_realism": interventions.realism_loss(on_fake, rare),
                 "generator_labels": interventions.label_loss(encoding, on_fake.labeler, codes, offsets(codes), rare),
-                "spill": (paired * locality.spill(seen, state["maps"].of(changed, side))).sum() * EVERY / n,
+                "spill": (changed @ held * locality.spill(seen, state["maps"].of(changed, side))).sum() * EVERY / n,
             }
             pieced = (rare[some] * mosaic(state, fake[some], noise[some], codes[some], nearby)).sum() / n
             maps = state["maps"].updated(changed, seen, average, n)
