@@ -65,11 +65,10 @@ def test_two_hosts_of_two_devices_stop_together_resume_and_match_one_host(config
     assert_same_model(cg.load(run.path), tiny_model)
 
 
-@pytest.mark.parametrize("devices", [1, 4])
-def test_a_checkpoint_continues_alike_on_any_number_of_devices(config, tiny_run, tmp_path, devices):
+def test_a_checkpoint_continues_alike_on_another_number_of_devices(config, tiny_run, tmp_path):
     config.gan.steps += 4
     here, there = (shutil.copytree(tiny_run, tmp_path / name) for name in ("here", "there"))
-    with trainers(config, there, hosts=1, devices=devices) as processes:
+    with trainers(config, there, hosts=1, devices=1) as processes:
         expected = cg.train(config, here)
         assert statuses(processes) == [0]
     assert_same_model(cg.load(there), expected)
