@@ -10,6 +10,13 @@ from causalgan_jax.arrays.shapes import Pictures
 BLUR = 1 / 40  # of the image's side
 # Where the likeness changes by less than the first, the residual is kept; from the second, it is dropped.
 SLIGHT, PLAIN = 0.06, 0.2
+# Where a local generator's likeness changes by less than the first, that is spill; from the second, it all counts.
+FAINT, CLEAR = 0.015, 0.05
+
+
+def without_spill(before: Pictures, after: Pictures) -> Pictures:
+    """`after`, put back as it was wherever the change is faint."""
+    return before + _ramp(after - before, FAINT, CLEAR) * (after - before)
 
 
 def carry_over(photos: Pictures, before: Pictures, after: Pictures) -> Pictures:
@@ -23,7 +30,11 @@ def carry_over(photos: Pictures, before: Pictures, after: Pictures) -> Pictures:
 
 def faded_share(change: Float[ArrayLike, "n side side channels"]) -> Float[Array, "n side side 1"]:
     """How much of the old detail gives way to a change, at each pixel."""
-    return jnp.clip((_blur(jnp.abs(change).mean(-1, keepdims=True)) - SLIGHT) / (PLAIN - SLIGHT), 0, 1)
+    return _ramp(change, SLIGHT, PLAIN)
+
+
+def _ramp(change: Float[ArrayLike, "n side side channels"], low: float, high: float) -> Float[Array, "n side side 1"]:
+    return jnp.clip((_blur(jnp.abs(change).mean(-1, keepdims=True)) - low) / (high - low), 0, 1)
 
 
 def _blur(maps: Float[Array, "n side side c"]) -> Float[Array, "n side side c"]:

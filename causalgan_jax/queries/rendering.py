@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from causalgan_jax.arrays.chunks import in_chunks
 from causalgan_jax.arrays.shapes import Codes, ImageNoise, Pictures, Pixels
 from causalgan_jax.gan.layers import to_pictures, to_pixels
-from causalgan_jax.gan.residual import carry_over
+from causalgan_jax.gan.residual import carry_over, without_spill
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.samples import Origin, Samples
 from causalgan_jax.stage import keys_for
@@ -63,5 +63,8 @@ def _draw_noise(model: Model, key: Array, numbers: Array) -> ImageNoise:
 def _render(model: Model, noise: ImageNoise, codes: Codes, origin: Origin | None) -> Pixels:
     pictures = generate(model, noise, codes)
     if origin is not None:
-        pictures = carry_over(to_pictures(origin.photos), generate(model, noise, origin.codes), pictures)
+        likeness = generate(model, noise, origin.codes)
+        if model.generator and model.generator.conditioning == "gated":
+            pictures = without_spill(likeness, pictures)
+        pictures = carry_over(to_pictures(origin.photos), likeness, pictures)
     return to_pixels(pictures)

@@ -7,7 +7,7 @@ from scipy import special
 from causalgan_jax.gan import losses
 from causalgan_jax.gan.layers import Architecture, Weight
 from causalgan_jax.gan.networks.dcgan import DcganGenerator, SharedCritics
-from causalgan_jax.gan.residual import carry_over
+from causalgan_jax.gan.residual import carry_over, without_spill
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.labels.encoding import TOLERANCE, Encoding
 from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
@@ -80,3 +80,12 @@ def test_an_edit_keeps_the_photograph_elsewhere_and_leaves_no_ghost():
     edited = np.asarray(carry_over(photo, before, after))
     np.testing.assert_allclose(edited[:, :30], photo[:, :30], atol=1e-6)
     np.testing.assert_allclose(edited[:, 42:58, 22:38], 0.8, atol=1e-6)
+
+
+def test_a_faint_tint_is_left_out_of_an_edit_and_a_plain_change_is_kept():
+    before = np.zeros((1, 64, 64, 3))
+    after = before + 0.01
+    after[:, 40:60, 20:40] = 0.3
+    kept = np.asarray(without_spill(before, after))
+    np.testing.assert_array_equal(kept[:, :30], 0)
+    np.testing.assert_allclose(kept[:, 40:60, 20:40], 0.3, atol=1e-6)

@@ -12,7 +12,6 @@ import time
 import chex
 import jax
 import numpy as np
-import pytest
 
 import causalgan_jax as cg
 from causalgan_jax.config import to_flat
