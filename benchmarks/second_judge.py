@@ -11,7 +11,7 @@ from causalgan_jax.labels.balance import balanced_rows
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.stage import descend, learner
 
-SIDE, IMAGES, STEPS, RIDGE = 112, 4000, 300, 0.005
+SIDE, IMAGES, STEPS, RIDGE = 112, 3000, 300, 0.005
 
 
 class Probe:

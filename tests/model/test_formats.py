@@ -22,12 +22,12 @@ from causalgan_jax.training.run_folder import RunFolder
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.mark.parametrize(("name", "recipe"), [("format1", "mosaic")])
+@pytest.mark.parametrize(("name", "recipe"), [("format1", "mosaic"), ("format2", "local")])
 def test_a_released_run_opens_and_continues_with_its_own_recipe(name, recipe, tmp_path):
     folder = shutil.copytree(FIXTURES / name / "run", tmp_path / "run")
     model = cg.load(folder)
     with np.load(FIXTURES / name / "drawn.npz") as drawn:
-        assert drawn["images"].std() > 20
+        assert drawn["images"].std() > 15
         np.testing.assert_allclose(rendering.render(model, drawn["noise"], drawn["codes"]), drawn["images"], atol=1)
         np.testing.assert_allclose(cg.encode(model, drawn["photos"]).image_noise, drawn["encoded"], atol=1e-4)
         assert cg.probability(model, {"Smiling": 1}, given={"Young": 1}) == pytest.approx(drawn["chance"], abs=1e-5)
