@@ -15,13 +15,18 @@ from causalgan_jax.errors import (
 )
 
 if TYPE_CHECKING:
+    from causalgan_jax.analysis.audit import audit
+    from causalgan_jax.analysis.effect import effect
+    from causalgan_jax.analysis.graphs import compare_graphs, with_graph
     from causalgan_jax.config import get_config
     from causalgan_jax.model.definition import Model
     from causalgan_jax.model.file import load, save
     from causalgan_jax.pipeline import evaluate, train
+    from causalgan_jax.queries.counterfactuals import counterfactual
+    from causalgan_jax.queries.generator_function import render
     from causalgan_jax.queries.photographs import encode
-    from causalgan_jax.queries.questions import condition, counterfactual, intervene, probability, sample
-    from causalgan_jax.queries.samples import Samples
+    from causalgan_jax.queries.questions import condition, intervene, probability, sample
+    from causalgan_jax.queries.samples import Samples, grid
 
 __all__ = [
     "CausalGanError",
@@ -34,17 +39,23 @@ __all__ = [
     "QueryError",
     "RunError",
     "Samples",
+    "audit",
+    "compare_graphs",
     "condition",
     "counterfactual",
+    "effect",
     "encode",
     "evaluate",
     "get_config",
+    "grid",
     "intervene",
     "load",
     "probability",
+    "render",
     "sample",
     "save",
     "train",
+    "with_graph",
 ]
 
 # Imported on first use, so that `--help` does not wait for JAX and sampling does not wait for Orbax.
@@ -54,8 +65,13 @@ _HOMES = {
     "model.file": ["load", "save"],
     "queries.photographs": ["encode"],
     "pipeline": ["evaluate", "train"],
-    "queries.questions": ["condition", "counterfactual", "intervene", "probability", "sample"],
-    "queries.samples": ["Samples"],
+    "queries.questions": ["condition", "intervene", "probability", "sample"],
+    "queries.counterfactuals": ["counterfactual"],
+    "queries.generator_function": ["render"],
+    "queries.samples": ["Samples", "grid"],
+    "analysis.effect": ["effect"],
+    "analysis.audit": ["audit"],
+    "analysis.graphs": ["compare_graphs", "with_graph"],
 }
 
 

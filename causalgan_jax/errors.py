@@ -1,11 +1,16 @@
 """What users are told when something is wrong. A message is one line: the cause, then the cure."""
 
 import difflib
+import errno
 import inspect
+import re
 import signal
+import socket
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+
+_OUTAGE = re.compile(r"(?i)\b(408|429|50[0234])\b(?![/.])|unavailable|timed? ?out|connect|try again")
 
 
 class CausalGanError(ValueError):
@@ -17,7 +22,7 @@ class ConfigError(CausalGanError):
 
 
 class GraphError(CausalGanError):
-    """The causal graph cannot be read, or is no DAG over observed labels."""
+    """The causal graph cannot be read, or is no DAG."""
 
 
 class DataError(CausalGanError):
@@ -30,6 +35,10 @@ class QueryError(CausalGanError):
 
 class RunError(CausalGanError):
     """A run folder cannot be opened, continued or written."""
+
+
+class Fault(RunError):
+    """Something failed that is no mistake of the user's, and that another try may cure."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -69,3 +78,23 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
         return f"did you mean {by_lower_case[nearest[0]]!r}?"
     names = list(by_lower_case.values())
     return f"choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."
+
+
+def may_pass(error: BaseException | None) -> bool:
+    """Whether another try may cure this, or the failure that it reports."""
+    if isinstance(error, Fault):
+        return True
+    if isinstance(error, CausalGanError):
+        cause = error.__cause__ or error.__context__
+        return isinstance(cause, OSError | CausalGanError) and _is_outage(cause)
+    return not isinstance(error, OSError) or _is_outage(error)
+
+
+def _is_outage(error: OSError | CausalGanError) -> bool:
+    if isinstance(error, CausalGanError):
+        return may_pass(error)
+    passing = errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH
+    if isinstance(error, ConnectionError | TimeoutError | socket.gaierror) or error.errno in passing:
+        return True
+    # The clients of a bucket give no number, and the words are all there is.
+    return type(error) is OSError and error.errno is None and _OUTAGE.search(str(error)) is not None

@@ -6,14 +6,17 @@ import os
 import shlex
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
 from absl import app, flags, logging
 
 from causalgan_jax.commands.flags import command_of, help_text, parse
-from causalgan_jax.errors import CausalGanError, CausalGanWarning
+from causalgan_jax.errors import CausalGanError, CausalGanWarning, may_pass
 from causalgan_jax.log import LOG
+
+MISTAKE, FAULT = 1, 75  # exit statuses; the second is EX_TEMPFAIL
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,12 +33,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", CausalGanWarning)
             warnings.showwarning = lambda message, *_, **__: LOG.warning(message)
             importlib.import_module(f"causalgan_jax.commands.{command}").run(values)
-    except CausalGanError as error:
-        LOG.error(error)
-        return 1
-    except OSError as error:
-        LOG.error(f"{error}: check the path, its permissions and the free space.")
-        return 1
+    except (CausalGanError, OSError) as error:
+        cure = "run the same command again" if may_pass(error) else "check the path, its permissions and the free space"
+        LOG.error(error if isinstance(error, CausalGanError) else f"{error}: {cure}.")
+        return FAULT if may_pass(error) else MISTAKE
+    except Exception:
+        # Python's own status for this is 1, on which a launcher gives up.
+        traceback.print_exc()
+        return FAULT
     except KeyboardInterrupt as stop:
         again = shlex.join(["python", "-m", "causalgan_jax.main", *words])
         LOG.info(f"Stopped, with all progress saved. To continue: {again}" if command == "train" else "Stopped.")

@@ -1,5 +1,6 @@
 """Data, then the controller, the GAN, the encoder and the report."""
 
+import dataclasses
 import hashlib
 import numbers
 import os
@@ -10,25 +11,26 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from causalgan_jax.config import validated
-from causalgan_jax.controller.joint_critic import require_binary
+from causalgan_jax.controller.completion import filled
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.data.load import load_dataset
-from causalgan_jax.errors import ConfigError
+from causalgan_jax.errors import ConfigError, warn
 from causalgan_jax.evaluation.graph_check import check_graph
 from causalgan_jax.evaluation.judge_training import default_steps, obtain_judge
 from causalgan_jax.evaluation.measures import measure_fully, measure_quickly
 from causalgan_jax.evaluation.realism import MIN_IMAGES
+from causalgan_jax.evaluation.split_check import split_difference
 from causalgan_jax.files.paths import PathLike
 from causalgan_jax.graph import read_graph
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.model.definition import Model
-from causalgan_jax.model.file import load, write_model
+from causalgan_jax.model.file import load
 from causalgan_jax.model.formats import MODEL_FILE
 from causalgan_jax.report.data_summary import summarise
 from causalgan_jax.report.figures import write_figures, write_graph
 from causalgan_jax.report.files import REPORT_FILE, read_metrics, write_report
 from causalgan_jax.report.verdicts import describe_graph_check, headline
-from causalgan_jax.training import devices, stages
+from causalgan_jax.training import devices, preflight, stages
 from causalgan_jax.training.cluster import join_cluster
 from causalgan_jax.training.loop import Loop
 from causalgan_jax.training.progress import say
@@ -63,19 +65,22 @@ def train(
     run.require_usable(config, graph)
     loop = Loop(config.seed, config.checkpoint_every, config.log_every, run.logs, config.profile)
     with loop.stop.listening():
-        dataset = prepare(config, graph, labels, images)
+        dataset = prepare(config, graph, labels, images, run)
         with run.claimed(config, graph, dataset):
             say(summarise(graph, dataset))
             model = stages.train_controller(config, graph, dataset, run, loop)
-            check = check_graph(model, dataset.codes)
+            dataset = _completed(dataset, model)
+            check = _check_graph(config, dataset, model)
             say(describe_graph_check(check))
             devices.on_first_host(lambda: write_graph(graph, run.figures))
+            gan_step = 0
             if config.gan.steps:
                 model, gan_step = stages.train_gan(config, dataset, model, run, loop)
                 model = stages.train_encoder(config, dataset, model, gan_step, run, loop)
             elif run.has_started("gan"):
                 return load(run.path)
-            devices.on_first_host(lambda: write_model(model, run.path))
+            devices.on_first_host(lambda: run.publish(model, gan_step))
+            model = load(run.path)
             _report_quickly(config, dataset, model, check, run, loop)
     return model
 
@@ -106,8 +111,16 @@ def evaluate(
     run = RunFolder(workdir)
     config, model = run.config(), load(workdir)
     subject, has_images = _subject(config, run), model.generator is not None
-    dataset = load_dataset(config.data, model.graph.names, with_images=has_images, labels=labels, images=images)
+    dataset = load_dataset(
+        config.data,
+        model.graph.names,
+        with_images=has_images,
+        labels=labels,
+        images=images,
+        format_1=run.began_in() == 1,
+    )
     run.require_same_data(dataset)
+    dataset = _completed(dataset, model)
     judge = None
     if has_images:
         gan_steps = config.gan.steps or max(run.checkpoints("gan").steps(), default=0)
@@ -120,7 +133,7 @@ def evaluate(
         found = measure_fully(
             model, dataset, judge, flip=config.data.flip, n=int(n), dinov2=os.fspath(dinov2), is_demo=is_demo
         )
-        write_report(run, subject, check_graph(model, dataset.codes), found, write_figures(model, run.figures))
+        write_report(run, subject, _check_graph(config, dataset, model), found, write_figures(model, run.figures))
         for reason in found.missing:
             say(reason)
         _announce(run)
@@ -130,16 +143,46 @@ def evaluate(
 
 
 def prepare(
-    config: ConfigDict, graph: Graph, labels: pd.DataFrame | None = None, images: np.ndarray | None = None
+    config: ConfigDict,
+    graph: Graph,
+    labels: pd.DataFrame | None = None,
+    images: np.ndarray | None = None,
+    run: RunFolder | None = None,
 ) -> Dataset:
-    """Reads the data, after and with every check that can be made before training."""
-    devices.require_shareable("controller.batch_size", config.controller.batch_size)
-    if config.gan.steps:
-        devices.require_shareable("gan.batch_size", config.gan.batch_size)
-    dataset = load_dataset(config.data, graph.names, with_images=config.gan.steps > 0, labels=labels, images=images)
-    if config.controller.recipe != "default":
-        require_binary(dataset.labels)
+    """Reads the data, as the `run` always has, after and with every check that can be made before training."""
+    preflight.check_sizes(config, graph)
+    settings, format_1 = (run.data_settings(config, graph), run.began_in() == 1) if run else (config.data, False)
+    dataset = load_dataset(
+        settings, graph.names, with_images=config.gan.steps > 0, labels=labels, images=images, format_1=format_1
+    )
+    preflight.check_data(config, graph, dataset)
+    if config.controller.rows == "all" and (difference := split_difference(graph, dataset)):
+        warn(
+            f"The splits differ, with {difference}. They were pooled: set controller.rows=train to fit the "
+            f"training rows alone."
+        )
     return dataset
+
+
+def _completed(dataset: Dataset, model: Model) -> Dataset:
+    if not np.isnan(dataset.codes).any():
+        return dataset
+    return dataclasses.replace(dataset, completed=filled(model.controller, model.controller_params, dataset.codes))
+
+
+def _check_graph(config: ConfigDict, dataset: Dataset, model: Model) -> dict[str, Any]:
+    rows, independent = (
+        stages.chosen_rows(config, dataset, own) for own in (np.arange(len(dataset.codes)), dataset.independent_rows())
+    )
+    check = check_graph(
+        model, dataset.filled[rows], dataset.filled[independent], float(np.isnan(dataset.codes[rows]).mean())
+    )
+    if differing := [name for name, entry in check["marginals"].items() if entry["differs"] and "histogram" in entry]:
+        warn(
+            f"The model's distribution of {', '.join(differing[:8])} differs from the data's by more than "
+            f"sampling explains: see the report."
+        )
+    return check
 
 
 def _report_quickly(

@@ -111,6 +111,16 @@ def _query(values: flags.FlagValues) -> None:
     _question(values)
 
 
+def _effect(values: flags.FlagValues) -> None:
+    _workdir(values)
+    _labels(values, "event", "the outcome: a numeric label's name, or an event", required=True)
+    flags.DEFINE_string("change", None, "LABEL=BEFORE,AFTER", values, required=True)
+    _labels(values, "given", "labels that are observed")
+    flags.DEFINE_string("labels", None, "the table that was trained on, for a 95% interval", values)
+    _paths(values)
+    _seed(values)
+
+
 def _evaluate(values: flags.FlagValues) -> None:
     _workdir(values)
     flags.DEFINE_integer("n", 2000, "images to compare with real ones", flag_values=values)
@@ -125,6 +135,7 @@ def _edit(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "out", None, "a PNG file, or a folder if --image is one; NAME.full.png has the full size", values, required=True
     )
+    _paths(values)
     flags.DEFINE_integer("refine", 0, "steps spent on improving each likeness", flag_values=values)
     _seed(values)
 
@@ -136,9 +147,15 @@ def _explore(values: flags.FlagValues) -> None:
 
 def _question(values: flags.FlagValues) -> None:
     _workdir(values)
-    _labels(values, "do", "labels to set")
-    _labels(values, "given", "labels that are observed, with LOW..HIGH for a range")
+    _labels(values, "do", "labels to set, with 0:0.3|1:0.7 for a distribution and natural+1 for a shift")
+    _labels(values, "given", "labels that are observed, with LOW..HIGH for a range and A|B for a set")
+    _paths(values)
     _seed(values)
+
+
+def _paths(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string("cut", [], "an edge to remove, as 'CAUSE -> EFFECT'", flag_values=values)
+    flags.DEFINE_multi_string("hold", [], "labels that keep their natural values", flag_values=values)
 
 
 def _workdir(values: flags.FlagValues) -> None:
@@ -159,6 +176,7 @@ COMMANDS = {
     "check": Command("show what is understood of the data and the graph, without training", _check),
     "sample": Command("write images, their labels and a contact sheet", _sample),
     "query": Command("print a probability", _query),
+    "effect": Command("print the difference that a change of one label makes", _effect),
     "evaluate": Command("measure a run, and write metrics.json and report.html in it", _evaluate),
     "edit": Command("show photographs as they would be under an intervention", _edit),
     "explore": Command("open a local page on which to question a model", _explore),

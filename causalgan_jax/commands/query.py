@@ -2,11 +2,13 @@ from types import SimpleNamespace
 
 import jax
 
-from causalgan_jax.commands.assignments import assignment
+from causalgan_jax.commands.assignments import interventions, names, observations
 from causalgan_jax.model.file import load
 from causalgan_jax.queries.questions import probability
 
 
 def run(flags: SimpleNamespace) -> None:
-    event, do, given = map(assignment, (flags.event, flags.do, flags.given))
-    print(f"{float(probability(load(flags.workdir), event, do, given, key=jax.random.key(flags.seed))):.6g}")
+    model = load(flags.workdir)
+    event, given = (observations(model.labels, texts) for texts in (flags.event, flags.given))
+    do, key = interventions(model.labels, flags.do), jax.random.key(flags.seed)
+    print(f"{float(probability(model, event, do, given, key=key, cut=flags.cut, hold=names(flags.hold))):.6g}")

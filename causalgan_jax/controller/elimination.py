@@ -19,7 +19,6 @@ from jaxtyping import Array, Bool, Float, Int
 from causalgan_jax.arrays.chunks import in_chunks, is_traced, namespace
 from causalgan_jax.controller.evidence import Evidence
 from causalgan_jax.controller.network import Controller
-from causalgan_jax.labels.kinds import Categorical
 from causalgan_jax.stage import Tree
 
 MAX_CELLS = 2**20
@@ -38,11 +37,13 @@ class Plan(NamedTuple):
 
 def plan(controller: Controller, evidence: Evidence) -> Plan | None:
     """None if a continuous label would have to be integrated out, or a table would exceed MAX_CELLS."""
-    parents = controller.graph.parents
-    relevant = sorted(evidence.ancestry(controller.graph))
+    parents, nodes = controller.parents, controller.nodes
+    relevant = sorted(evidence.ancestry(controller))
     unknown = set(relevant) - evidence.known
-    sizes = {i: len(label.categories) for i in unknown if isinstance(label := controller.labels[i], Categorical)}
-    if any(parent in unknown and parent not in sizes for index in relevant for parent in parents[index]):
+    # An unknown that causes nothing here is a range, whose mass its mechanism gives at once.
+    causes = unknown.intersection(parent for index in relevant for parent in parents[index])
+    sizes = {i: len(levels) for i in causes if (levels := nodes[i].mechanism.levels)}
+    if len(sizes) < len(causes):
         return None
     factors = tuple((index, tuple(i for i in (*parents[index], index) if i in sizes)) for index in relevant)
     neighbours: dict[int, set[int]] = {index: set() for index in sizes}
@@ -82,7 +83,7 @@ def eliminate(controller: Controller, plan: Plan, params: Tree, evidence: Eviden
 
 
 def draw_unknowns(plan: Plan, tables: list[Array], uniform: Float[Array, "n labels"]) -> dict[int, Int[Array, " n"]]:
-    """Exact draws from the posterior: the eliminated labels, in reverse, each given those already drawn."""
+    """Exact posterior draws, as places in `level_table`: the eliminated nodes in reverse, each given those drawn."""
     xp, special = namespace(tables, uniform), _special(tables, uniform)
     drawn: dict[int, Array] = {}
     for place, (index, joint) in reversed(list(enumerate(plan.order))):
@@ -90,6 +91,12 @@ def draw_unknowns(plan: Plan, tables: list[Array], uniform: Float[Array, "n labe
         below = xp.cumsum(special.softmax(xp.atleast_2d(logits), axis=1), axis=1)[:, :-1]
         drawn[index] = (xp.asarray(uniform)[:, place, None] >= below).sum(1)
     return drawn
+
+
+def level_table(controller: Controller) -> Float[np.ndarray, "nodes levels"]:
+    """The code of each value that an eliminated node can take."""
+    levels = [node.mechanism.levels or (0.0,) for node in controller.nodes]
+    return np.stack([np.resize(np.array(own, np.float32), max(map(len, levels))) for own in levels])
 
 
 def _special(*trees: Tree) -> ModuleType:
@@ -100,7 +107,7 @@ def _factor(
     controller: Controller, params: Tree, evidence: Evidence, index: int, scope: Scope, sizes: dict[int, int]
 ) -> Float[Array, " cells"]:
     """log P(label | parents), for every setting of the unknowns in its scope, the last changing fastest."""
-    strides, values = np.ones((2, len(controller.labels)), np.int32)
+    strides, values = np.ones((2, len(controller.nodes)), np.int32)
     cells = 1
     for unknown in reversed(scope):
         strides[unknown], values[unknown] = cells, sizes[unknown]
@@ -121,7 +128,11 @@ def _log_chances(
     cells: Int[Array, " n"],
 ) -> Float[Array, " n"]:
     low, high, known, in_scope = question
-    codes = jnp.where(known, low, 0)[:, None] + cells[None] // strides[:, None] % values[:, None]
+    places = cells[None] // strides[:, None] % values[:, None]
+    codes = jnp.where(
+        known[:, None], low[:, None], jnp.take_along_axis(jnp.asarray(level_table(controller)), places, axis=1)
+    )
     bounds = (jnp.where(in_scope[index], codes[index], end[index]) for end in (low, high))
     outputs = controller.node_outputs(params, index, codes)
-    return controller.switch(index, lambda mechanism, *inputs: mechanism.log_mass(*inputs), outputs, *bounds)
+    log_mass = controller.switch(index, lambda mechanism, *inputs: mechanism.log_mass(*inputs), outputs, *bounds)
+    return jnp.where(in_scope[index] & ((codes[index] < low[index]) | (codes[index] > high[index])), -jnp.inf, log_mass)

@@ -10,8 +10,9 @@ from flax import struct
 from jaxtyping import Array, Bool, Float
 
 from causalgan_jax.arrays.chunks import namespace
+from causalgan_jax.controller.network import Controller
 from causalgan_jax.errors import QueryError
-from causalgan_jax.graph.dag import Graph
+from causalgan_jax.graph.walks import ancestors
 from causalgan_jax.labels.kinds import Categorical, Label
 from causalgan_jax.labels.names import position
 
@@ -38,13 +39,9 @@ class Evidence(struct.PyTreeNode):
     def mask(self, chosen: frozenset[int]) -> Bool[np.ndarray, " labels"]:
         return np.isin(np.arange(len(self.low)), list(chosen))
 
-    def ancestry(self, graph: Graph) -> frozenset[int]:
-        """The observed labels and all that can affect them. The rest of the graph sums to one."""
-        found = set(self.observed)
-        for index in reversed(range(len(graph.names))):
-            if index in found:
-                found.update(set(graph.parents[index]) - self.intervened)
-        return frozenset(found)
+    def ancestry(self, controller: Controller) -> frozenset[int]:
+        """The observed nodes and all that can affect them. The rest of the graph sums to one."""
+        return frozenset(ancestors(controller.parents, self.observed, but=self.intervened))
 
 
 def by_position(labels: tuple[Label, ...], assignment: Assignment | None) -> dict[int, Any]:
@@ -72,13 +69,13 @@ def code_of(label: Label, value: Any) -> Any:
     return jnp.where(matches.any(), jnp.argmax(matches), jnp.nan)
 
 
-def gather(labels: tuple[Label, ...], do: Assignment | None, *observations: Assignment | None) -> Evidence:
-    """All that is set and seen. Bounds on the same label are intersected."""
-    actions = by_position(labels, do)
+def gather(controller: Controller, actions: Mapping[int, Any], *observations: Mapping[int, Any]) -> Evidence:
+    """All that is set and seen, by the nodes' positions. Bounds on the same node are intersected."""
+    labels = [node.label for node in controller.nodes]
     bounds = [(index, *(code_of(labels[index], value),) * 2) for index, value in actions.items()]
     known, observed = set(actions), set()
     for observation in observations:
-        for index, value in by_position(labels, observation).items():
+        for index, value in observation.items():
             low, high = _bounds(labels[index], value)
             bounds.append((index, low, high))
             observed.add(index)

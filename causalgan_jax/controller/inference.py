@@ -5,19 +5,22 @@ the programs here, which are compiled once for each controller.
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from causalgan_jax.arrays.chunks import in_chunks, namespace
+from causalgan_jax.arrays.chunks import in_chunks, is_traced, namespace
 from causalgan_jax.arrays.shapes import Codes
 from causalgan_jax.controller import elimination
 from causalgan_jax.controller.evidence import Evidence, gather
-from causalgan_jax.controller.network import Columns, Controller
+from causalgan_jax.controller.imposed import Imposed
+from causalgan_jax.controller.network import Columns, Controller, Node
 from causalgan_jax.controller.sampling import Draw, draw
+from causalgan_jax.labels.kinds import Continuous
 from causalgan_jax.stage import Tree, keys_for, stream
 
 PARTICLES = 2**17
@@ -48,18 +51,32 @@ def posterior(controller: Controller, params: Tree, evidence: Evidence, key: Arr
     return Posterior(log_evidence, None, tables)
 
 
-def draw_given(controller: Controller, params: Tree, evidence: Evidence, found: Posterior, key: Array, n: int) -> Draw:
-    """Individuals 0 to n-1 of the endless sequence that the key defines."""
-    plan, relevant = elimination.plan(controller, evidence), evidence.ancestry(controller.graph)
+def draw_given(
+    controller: Controller,
+    params: Tree,
+    evidence: Evidence,
+    found: Posterior,
+    key: Array,
+    numbers: Int[np.ndarray, " n"],
+    each: Mapping[int, Float[ArrayLike, " n"]] | None = None,
+) -> Draw:
+    """These individuals of the endless sequence that the key defines.
 
-    def chunk(numbers: Int[Array, " n"]) -> Draw:
+    `each` gives every one a code of its own for labels that are set, and on which the evidence does not depend.
+    """
+    plan, relevant = elimination.plan(controller, evidence), evidence.ancestry(controller)
+
+    def chunk(numbers: Int[Array, " n"], each: dict[int, Array]) -> Draw:
         # The labels that bear on the evidence are fixed first. One walk then finds their noise and draws the rest.
         fixed: dict[int, Array] = {}
         if plan is None:
             resampled = _resample(found.tables, key, numbers)
             fixed = {index: namespace(resampled).asarray(resampled)[:, index] for index in relevant}
         elif plan.order:
-            fixed = elimination.draw_unknowns(plan, found.tables, _uniform(key, numbers, len(controller.labels)))
+            places = elimination.draw_unknowns(plan, found.tables, _uniform(key, numbers, len(controller.nodes)))
+            levels = namespace(places).asarray(elimination.level_table(controller))
+            fixed = {index: levels[index][place] for index, place in places.items()}
+        fixed |= each
         xp = namespace(fixed, evidence)
         low, high = (
             xp.stack([xp.broadcast_to(fixed.get(i, own), len(numbers)) for i, own in enumerate(end)]).astype("float32")
@@ -67,12 +84,14 @@ def draw_given(controller: Controller, params: Tree, evidence: Evidence, found: 
         )
         return _draw_within(controller, params, key, numbers, low, high, evidence.is_set)
 
-    return in_chunks(chunk, np.arange(n), size=CHUNK)
+    return in_chunks(chunk, numbers, dict(each or {}), size=CHUNK)
 
 
 def probability(controller: Controller, params: Tree, given: Evidence, both: Evidence, key: Array) -> Probability:
     """P(both | given), where `both` holds the event as well as all that `given` does."""
     possible = ~both.contradictions.any()
+    for index in both.observed - given.known:
+        possible &= ~_is_massless(controller.nodes[index], both.low[index], both.high[index])
     both = both.replace(high=namespace(both).maximum(both.low, both.high))
     if elimination.plan(controller, both) and elimination.plan(controller, given):
         above, below = (posterior(controller, params, evidence, key) for evidence in (both, given))
@@ -87,11 +106,22 @@ def probability(controller: Controller, params: Tree, given: Evidence, both: Evi
     return Probability(jnp.where(given.contradictions.any(), jnp.nan, value * possible), error, below)
 
 
+def _is_massless(node: Node, low: Array, high: Array) -> Any:
+    """Whether the bounds leave one value, which has a density and no probability."""
+    if not isinstance(node.label, Continuous) or isinstance(node.mechanism, Imposed):
+        return np.False_
+    return (
+        np.logical_and(low == high, not node.label.has_mass(float(low)))
+        if not is_traced(low)
+        else (low == high) & (not node.mechanism.levels)
+    )
+
+
 def compile_programs(controller: Controller, params: Tree) -> None:
     """Compiles all that conditional draws can need, for a caller whose first question must not wait."""
     key, last = jax.random.key(0), len(controller.labels) - 1
-    free = gather(controller.labels, None)
-    _uniform(key, np.arange(CHUNK), len(controller.labels))
+    free = gather(controller, {})
+    _uniform(key, np.arange(CHUNK), len(controller.nodes))
     _resample(_weigh(controller, params, _bounds(free), key).tables, key, np.arange(CHUNK))
     elimination.eliminate(controller, elimination.Plan((), ((last, ()),), ()), params, free)
 

@@ -55,7 +55,7 @@ def joint_critic_stage(controller: Controller, average: Average, *, clipped: boo
             return soft + jax.lax.stop_gradient((soft > 0.5) - soft), None
 
         noise = jax.vmap(lambda key: jax.random.logistic(key, (size,)), out_axes=1)(keys)
-        return controller.walk(params, len(keys), visit, noise)[0].T
+        return controller.walk(params, jnp.zeros((size, len(keys))), visit, noise)[0].T
 
     def score(params: Tree, codes: Array) -> Float[Array, " n"]:
         return jnp.asarray(critic.apply(params, codes))

@@ -1,9 +1,11 @@
-"""The default way to train the controller: one Wasserstein critic for each label, given its real parents.
+"""Format 1's way to train the controller: one Wasserstein critic for each label, given its real parents.
 
 A critic scores a value x as slope(parents) . statistics(x), and maximises the real score less the generated
 one, less a zero-centred penalty |slope|^2 / 2. The generated score is an expectation in closed form, so it
 adds no sampling noise. Each label is fitted on its own, so a wrong graph cannot distort the marginals.
 """
+
+from typing import Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +13,23 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from causalgan_jax.controller.mechanisms import Outputs, Statistics, Values
 from causalgan_jax.controller.network import Controller
-from causalgan_jax.labels.support import distinct_rows
 from causalgan_jax.stage import Average, Batch, Metrics, Stage, Tree, descend, learner
 
 # The controller drifts wherever its critic is blind. So a critic starts with sharper features than the
 # network that it judges, and its last layer learns faster.
 CRITIC_SHARPNESS = 4
 CRITIC_GAIN = 10
+
+
+class Criticised(Protocol):
+    def contrast(self, outputs: Outputs, real: Values) -> tuple[Statistics, Statistics, Statistics]:
+        """What the critic works with: `(handles, gap, spread)`.
+
+        The critic is linear in a few statistics of the value. `gap` is each statistic of the real value less
+        its mean under the model, `spread` its standard deviation there, and raising a handle closes its gap.
+        """
 
 
 def node_critics_stage(controller: Controller, steps: int, average: Average) -> Stage:
@@ -35,7 +46,9 @@ def node_critics_stage(controller: Controller, steps: int, average: Average) -> 
         pull, distance = jnp.zeros(len(weights)), jnp.zeros(len(weights))
         for mechanism, nodes in controller.groups.items():
             own = np.array(nodes)
-            handles, *fixed = jax.vmap(mechanism.contrast)(outputs[own, :, : mechanism.outputs], codes[own])
+            handles, *fixed = jax.vmap(cast(Criticised, mechanism).contrast)(
+                outputs[own, :, : mechanism.outputs], codes[own]
+            )
             gap, spread = jax.lax.stop_gradient(fixed)
             # Shrinking with the spread keeps a critic's own jitter from drowning a rare cell.
             slopes = CRITIC_GAIN * raw_slopes[own, :, : gap.shape[-1]] * jnp.sqrt(spread)
@@ -51,12 +64,3 @@ def node_critics_stage(controller: Controller, steps: int, average: Average) -> 
         return {name: descend(state[name], grads[name], optimizer) for name in state}, metrics
 
     return Stage(init, step)
-
-
-def weighted_rows(codes: Float[np.ndarray, "rows labels"], batch_size: int) -> dict[str, np.ndarray]:
-    """The table as batches should see it. If its distinct rows fit one batch, every gradient is exact."""
-    distinct, counts = distinct_rows(codes)
-    if len(distinct) > batch_size:
-        return {"codes": codes, "weights": np.ones(len(codes), np.float32)}
-    weights = np.pad(counts * batch_size / len(codes), (0, batch_size - len(distinct)))
-    return {"codes": np.resize(distinct, (batch_size, codes.shape[1])), "weights": weights.astype(np.float32)}

@@ -5,15 +5,20 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from causalgan_jax.arrays.shapes import Codes, LabelNoise
 from causalgan_jax.controller.mechanisms import Mechanism
-from causalgan_jax.controller.network import Columns, Controller, Wiring
-from causalgan_jax.stage import Tree
+from causalgan_jax.controller.network import Columns, Controller, Wiring, row
+from causalgan_jax.stage import Tree, stream
+
+COMPLETIONS = 64
 
 
 class Draw(NamedTuple):
+    """It has a column for every node, hidden ones too."""
+
     codes: Codes
     noise: LabelNoise
     log_weight: Float[Array, " n"]  # the likelihood of the bounds that were observed rather than set
@@ -32,21 +37,24 @@ def draw(
     Without bounds this is plain sampling; with every label known it is abduction; in between, it is
     likelihood weighting. A label that is set takes its value, and its noise stays as the prior has it.
     """
-    shape = len(keys), len(controller.labels)
+    shape = len(keys), len(controller.nodes)
     uniform = jax.vmap(
         lambda key: jax.random.uniform(key, (shape[1], controller.noise_size), minval=2**-24), out_axes=1
-    )(keys)
+    )(keys)[np.array([node.noise for node in controller.nodes])]
 
     def visit(mechanism: Mechanism, outputs: Array, _: Columns, __: Wiring, own: Tree) -> tuple[Array, Tree]:
         low, high, is_set, uniform = own
         seen = jnp.where(is_set, -jnp.inf, low), jnp.where(is_set, jnp.inf, high)
-        noise = mechanism.noise_within(outputs, *seen, uniform[:, : mechanism.noise_size])
-        codes = jnp.clip(mechanism.value(outputs, noise), low, high)
+        codes, noise = mechanism.draw_within(outputs, *seen, uniform[:, : mechanism.noise_size])
+        codes = jnp.clip(codes, low, high)
         noise = jnp.pad(noise, ((0, 0), (0, controller.noise_size - mechanism.noise_size)))
         return codes, (noise, mechanism.log_mass(outputs, *seen))
 
-    bounds = [jnp.broadcast_to(array, shape).T for array in (low, high, is_set)]
-    codes, (noise, log_masses) = controller.walk(params, len(keys), visit, (*bounds, uniform))
+    bounds = [
+        jnp.broadcast_to(controller.padded(array, free) if np.ndim(array) else array, shape).T
+        for array, free in ((low, -np.inf), (high, np.inf), (is_set, False))
+    ]
+    codes, (noise, log_masses) = controller.walk(params, jnp.zeros(shape[::-1]), visit, (*bounds, uniform))
     return Draw(codes.T, noise.swapaxes(0, 1), log_masses.sum(0))
 
 
@@ -55,7 +63,21 @@ def draw_under(
 ) -> Codes:
     """Labels under an intervention of each example's own."""
     low, high = jnp.where(is_set, values, -jnp.inf), jnp.where(is_set, values, jnp.inf)
-    return draw(controller, params, keys, low, high, is_set).codes
+    return draw(controller, params, keys, low, high, is_set).codes[:, : len(controller.labels)]
+
+
+def complete(controller: Controller, params: Tree, keys: Array, codes: Codes) -> tuple[Draw, Float[Array, " n"]]:
+    """Each row with its NaNs and hidden nodes drawn from their posterior, and the log-likelihood of what is known.
+
+    Both are by likelihood weighting, with COMPLETIONS samples for each row.
+    """
+    rows = jnp.repeat(codes, COMPLETIONS, axis=0)
+    low, high = (jnp.where(jnp.isnan(rows), end, rows) for end in (-jnp.inf, jnp.inf))
+    each = jax.vmap(lambda key: jax.random.split(key, COMPLETIONS))(stream(keys, 0)).ravel()
+    drawn = draw(controller, params, each, low, high, False)
+    log_weights = drawn.log_weight.reshape(len(codes), COMPLETIONS)
+    chosen = jnp.arange(len(codes)) * COMPLETIONS + jax.vmap(jax.random.categorical)(stream(keys, 1), log_weights)
+    return row(drawn, chosen), jax.nn.logsumexp(log_weights, axis=1) - np.log(COMPLETIONS)
 
 
 def replay(
@@ -68,7 +90,7 @@ def replay(
 ) -> Codes:
     """The labels that the same noise gives when some are set to `values`."""
 
-    chex.assert_shape([factual, values, is_set], (len(factual), len(controller.labels)))
+    chex.assert_shape([factual, values, is_set], (len(factual), len(controller.nodes)))
     chex.assert_shape(noise, (*factual.shape, controller.noise_size))
 
     def visit(mechanism: Mechanism, outputs: Array, codes: Columns, wiring: Wiring, own: Tree) -> tuple[Array, None]:
@@ -79,4 +101,4 @@ def replay(
         return jnp.where(is_set, value, natural), None
 
     per_label = factual.T, noise.swapaxes(0, 1), values.T, is_set.T
-    return controller.walk(params, len(factual), visit, per_label)[0].T
+    return controller.walk(params, jnp.zeros(factual.shape[::-1]), visit, per_label)[0].T

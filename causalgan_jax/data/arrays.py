@@ -7,8 +7,9 @@ import pandas as pd
 from jaxtyping import Int, UInt8
 from PIL import Image
 
+from causalgan_jax.arrays.memory import require_memory
 from causalgan_jax.data.images import fit_image
-from causalgan_jax.data.pixels import DecodedImages
+from causalgan_jax.data.pixels import DecodedImages, Preparation
 from causalgan_jax.data.table import Table
 from causalgan_jax.errors import DataError
 
@@ -27,21 +28,19 @@ def array_pixels(
     images: UInt8[np.ndarray, "n height width *channels"],
     table: Table,
     rows: Int[np.ndarray, " rows"],
-    *,
-    size: int,
-    crop: int | None,
-    channels: int | None,
+    form: Preparation,
 ) -> DecodedImages:
     """The images of these rows, fitted as files are. An array that already fits is used without a copy."""
     images = _checked(images, len(table))
-    channels = channels or (1 if images.shape[3] == 1 else 3)
+    size, crop, channels = form.size, form.crop, form.channels or (1 if images.shape[3] == 1 else 3)
     if images.shape == (len(rows), size, size, channels) and (crop or size) >= size:
         fitted = np.ascontiguousarray(images)
     else:
+        require_memory(len(rows) * size * size * channels, f"data.size={size}, for {len(rows):,} images,", DataError)
         fitted = np.empty((len(rows), size, size, channels), np.uint8)
         for at, row in enumerate(rows):
             picture = Image.fromarray(images[row, :, :, 0] if images.shape[3] == 1 else images[row])
-            fitted[at] = fit_image(picture, size=size, crop=crop, channels=channels)
+            fitted[at] = fit_image(picture, size=size, crop=crop, channels=channels, fit=form.fit)
     return DecodedImages(fitted, np.arange(len(rows)), hashlib.sha256(fitted.data).hexdigest(), min(images.shape[1:3]))
 
 

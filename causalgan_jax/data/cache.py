@@ -13,6 +13,9 @@ import filelock
 
 from causalgan_jax.errors import DataError
 
+MAX_BYTES = 20 * 2**30  # beyond which the entries that were used longest ago make way for a new one
+_ENTRY = "[0-9a-f]" * 32
+
 
 def cache_folder(setting: str) -> Path:
     if "://" in setting:
@@ -25,6 +28,33 @@ def cache_folder(setting: str) -> Path:
 def cache_entry(folder: Path, *identity: object) -> Path:
     """The path, less a suffix, of the files that are made from `identity`."""
     return folder / hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+
+
+def cache_size(folder: Path) -> int:
+    return sum(_size(path) for path in folder.glob(f"{_ENTRY}.*"))
+
+
+def mark_used(entry: Path) -> None:
+    with contextlib.suppress(OSError):  # it may be another user's
+        os.utime(entry.with_suffix(".json"))
+
+
+def make_room(entry: Path, needed: int) -> None:
+    """Removes old entries. A run that has one mapped keeps reading it, and makes it again when it next starts."""
+    excess = cache_size(entry.parent) + needed - MAX_BYTES
+    with contextlib.suppress(FileNotFoundError):  # another process is making room too
+        for record in sorted(entry.parent.glob(f"{_ENTRY}.json"), key=os.path.getmtime):
+            if excess > 0 and record.stem != entry.name:
+                with contextlib.suppress(OSError), filelock.FileLock(record.with_suffix(".lock"), timeout=0):
+                    excess -= _size(record.with_suffix(".pixels"))
+                    record.unlink()
+                    record.with_suffix(".pixels").unlink()
+
+
+def _size(path: Path) -> int:
+    with contextlib.suppress(OSError):
+        return path.stat().st_size
+    return 0
 
 
 @contextlib.contextmanager
@@ -64,7 +94,7 @@ def written_atomically(path: Path) -> Iterator[IO[bytes]]:
 
 def _remove_abandoned(folder: Path) -> None:
     """A partial file whose lock is free was left by a process that was killed."""
-    for partial in folder.glob(f"{'[0-9a-f]' * 32}.*.partial"):
+    for partial in folder.glob(f"{_ENTRY}.*.partial"):
         lock = filelock.FileLock(folder / f"{partial.name.partition('.')[0]}.lock", timeout=0)
         # A lock that is held raises Timeout, which is an OSError, as is another user's file.
         with contextlib.suppress(OSError), lock:

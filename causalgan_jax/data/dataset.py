@@ -6,6 +6,8 @@ import chex
 import numpy as np
 from jaxtyping import Bool, Float32, Int, UInt8
 
+from causalgan_jax.data.conventions import Conventions
+from causalgan_jax.data.windows import Window
 from causalgan_jax.labels.kinds import Label
 
 
@@ -18,6 +20,8 @@ class Images:
     held_out: Bool[np.ndarray, " images"]  # outside the training split
     fingerprint: str  # of the content alone, so that data may move
     source_side: int | None = None  # the median of the shorter sides, before cropping
+    window: Window = None
+    flat: int = 0  # how many have next to no contrast
 
     def __post_init__(self) -> None:
         chex.assert_equal_shape_prefix([self.pixels, self.rows, self.held_out], 1)
@@ -28,10 +32,25 @@ class Dataset:
     """Every usable row of the table, with its labels in the order that was asked for."""
 
     labels: tuple[Label, ...]
-    codes: Float32[np.ndarray, "rows labels"]
+    codes: Float32[np.ndarray, "rows labels"]  # NaN where a value is not known
     images: Images | None
     fingerprint: str  # of `codes`
     left_out: dict[str, int]  # reason -> rows, for `check`
+    held_out: Bool[np.ndarray, " rows"] | None = None
+    groups: Int[np.ndarray, " rows"] | None = None  # equal for the rows of one patient or person
+    conventions: Conventions = dataclasses.field(default_factory=Conventions)
+    completed: Float32[np.ndarray, "rows labels"] | None = None  # with the gaps drawn from a fitted controller
 
     def __post_init__(self) -> None:
         chex.assert_shape(self.codes, (None, len(self.labels)))
+
+    @property
+    def filled(self) -> Float32[np.ndarray, "rows labels"]:
+        return self.codes if self.completed is None else self.completed
+
+    def independent_rows(self) -> Int[np.ndarray, " rows"]:
+        """All rows, or one at random from each group."""
+        if self.groups is None:
+            return np.arange(len(self.codes))
+        order = np.random.default_rng(0).permutation(len(self.codes))
+        return np.sort(order[np.unique(self.groups[order], return_index=True)[1]])

@@ -7,12 +7,13 @@ import contextlib
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 from causalgan_jax.data.header import HEAD_ROWS, Row, header_position, survey, table_frame
 from causalgan_jax.data.table import Table
-from causalgan_jax.errors import DataError
+from causalgan_jax.errors import DataError, warn
 
 _MAX_LINE_CHARACTERS = 2**20
 _DELIMITERS = (",", ";", "\t", "|", " ")
@@ -46,11 +47,13 @@ def text_lines(file: IO[bytes], source: str) -> Iterator[str]:
 def _split(lines: Iterable[str], delimiter: str, source: str) -> Iterator[Row]:
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    ended = False
+    ended, taken = False, []
 
     def watched() -> Iterator[str]:
         nonlocal ended
-        yield from lines
+        for line in lines:
+            taken.append(line)
+            yield line
         ended = True
 
     reader = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True)
@@ -60,11 +63,24 @@ def _split(lines: Iterable[str], delimiter: str, source: str) -> Iterator[Row]:
             # Only a quote that is never closed makes the reader run out of lines within a row.
             if ended:
                 break
+            if source and len(taken) > 1 and _are_rows(taken, delimiter, len(cells)):
+                warn(
+                    f"Rows {number} to {reader.line_num} of {source} were read as one, since a quote opens in the "
+                    f"first "
+                    "and closes in the last: if they are separate rows, remove those two quotes."
+                )
+            taken.clear()
             yield number, cells
             number = reader.line_num + 1
         else:
             return
     raise DataError(f"Row {number} of {source} has an unclosed quote or a huge cell: correct that row.")
+
+
+def _are_rows(lines: Sequence[str], delimiter: str, width: int) -> bool:
+    """Whether lines that a pair of quotes has joined would do as rows by themselves."""
+    widths = [len(re.split(" +" if delimiter == " " else re.escape(delimiter), line)) for line in lines if line.strip()]
+    return len(widths) > 1 and sum(own >= width for own in widths) > 0.8 * len(widths)
 
 
 def _fit(lines: Sequence[str], delimiter: str, names: Sequence[str]) -> tuple[int, bool, bool, int]:

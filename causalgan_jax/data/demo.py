@@ -12,7 +12,8 @@ from jaxtyping import Float, Int, Shaped, UInt8
 from PIL import Image, ImageDraw
 
 from causalgan_jax.data.pixels import ImageReader
-from causalgan_jax.data.source import Rows, Source
+from causalgan_jax.data.source import Source
+from causalgan_jax.data.splits import Rows
 from causalgan_jax.data.table import Table
 
 ROWS = 8_000
@@ -69,7 +70,7 @@ def demo_source(size: int) -> Source:
     labels, looks = demo_people(ROWS, SEED)
 
     @contextlib.contextmanager
-    def pictures(rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
+    def pictures(_: Table, rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
         def draw(at: int) -> Image.Image:
             return _draw_face({name for name in labels if labels[name][rows[at]]}, looks[rows[at]], size)
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from etils import epath
 
-from causalgan_jax.data.images import IMAGE_SUFFIXES
+from causalgan_jax.data.images import IMAGE_SUFFIXES, has_image_suffix
+from causalgan_jax.data.splits import SPLIT_TITLES, is_held_out
 from causalgan_jax.data.table import Table, distinct_texts
-from causalgan_jax.errors import DataError
+from causalgan_jax.errors import DataError, warn
 from causalgan_jax.labels.names import canonical
 
 # Titles that settle the matter when several columns name files, the surest first.
@@ -20,7 +22,7 @@ _SAMPLE_ROWS = 1_000
 def may_name_files(title: str, cells: Sequence[str]) -> bool:
     """Judges a column by its first cells, so that a reader need not keep all the others."""
     filled = [cell for cell in cells if cell.strip()]
-    return canonical(title) in _TITLES or any(map(_has_suffix, filled)) or 2 * len(set(filled)) > len(filled)
+    return canonical(title) in _TITLES or any(map(has_image_suffix, filled)) or 2 * len(set(filled)) > len(filled)
 
 
 def refuse_duplicate_files(table: Table, names: Sequence[str]) -> None:
@@ -32,10 +34,10 @@ def refuse_duplicate_files(table: Table, names: Sequence[str]) -> None:
             _refuse_duplicates(table, _texts(titled))
 
 
-def match_files(table: Table, names: Sequence[str], files: Sequence[str], location: str) -> list[str | None]:
+def match_files(table: Table, names: Sequence[str], files: Sequence[str], location: epath.Path) -> list[str | None]:
     """For each row its file among `files`, or None. `names` are the labels, whose columns name no file."""
     index = _FileIndex(files)
-    column = _file_column(table, names, index, location)
+    column = _file_column(table, names, index, str(location))
     cells = _texts(column)
     _refuse_duplicates(table, cells)
     matched: list[str | None] = []
@@ -47,7 +49,34 @@ def match_files(table: Table, names: Sequence[str], files: Sequence[str], locati
                 "write its folder and extension too."
             )
         matched.append(found[0] if found else None)
+    matched = _from_this_folder(table, cells, matched, location)
     _refuse_duplicates(table, matched)
+    return matched
+
+
+def _from_this_folder(
+    table: Table, cells: Sequence[str], matched: list[str | None], location: epath.Path
+) -> list[str | None]:
+    """A cell may name folders above ours. The last of them should be ours, or the file is another of the same name."""
+    own = {_key(location.name), _key(location.stem), _key(location.resolve().name), "", ".", ".."}
+    above = [
+        _key(cell).removesuffix(_key(file)).rstrip("/").rpartition("/")[2]
+        if file and _key(cell).endswith(f"/{_key(file)}")
+        else ""
+        for cell, file in zip(cells, matched, strict=True)
+    ]
+    foreign = [row for row, folder in enumerate(above) if folder not in own]
+    if not foreign:
+        return matched
+    if any(folder and folder in own for folder in above):
+        return [file if folder in own else None for file, folder in zip(matched, above, strict=True)]
+    row = foreign[0]
+    folder = _slashed(cells[row]).split("/")[-2 - str(matched[row]).count("/")]
+    found = f"{table.place(row)} names {cells[row]!r}, but the images are in {location}, not in a folder {folder!r}"
+    splits = [is_held_out(name) for name in (folder, location.stem) if not name.isdecimal()]
+    if (location.parent / folder).exists() or (len(splits) == 2 and None not in splits):
+        raise DataError(f"The file of that name may be another picture, since {found}: set data.images to that folder.")
+    warn(f"Files were matched by their names alone, since {found}: check that they are the same pictures.")
     return matched
 
 
@@ -86,10 +115,6 @@ class _FileIndex:
         return []
 
 
-def _has_suffix(text: str) -> bool:
-    return text.strip().lower().endswith(IMAGE_SUFFIXES)
-
-
 def _slashed(text: str) -> str:
     return text.replace("\\", "/").removeprefix("./")
 
@@ -97,7 +122,7 @@ def _slashed(text: str) -> str:
 def _key(text: str) -> str:
     # macOS stores accented letters decomposed, and a spreadsheet composed.
     path = unicodedata.normalize("NFC", _slashed(text)).casefold()
-    return path.rpartition(".")[0] if path.endswith(IMAGE_SUFFIXES) else path
+    return path.removesuffix(".gz").rpartition(".")[0] if path.endswith(IMAGE_SUFFIXES) else path
 
 
 def _tails(path: str) -> list[str]:
@@ -118,7 +143,7 @@ def _sample(column: pd.Series) -> list[str]:
 
 
 def _has_suffixes(column: pd.Series) -> bool:
-    return any(map(_has_suffix, _sample(column)))
+    return any(map(has_image_suffix, _sample(column)))
 
 
 def _title_rank(column: pd.Series) -> int:
@@ -127,7 +152,7 @@ def _title_rank(column: pd.Series) -> int:
 
 
 def _candidates(table: Table, names: Sequence[str]) -> list[pd.Series]:
-    taken = {*map(canonical, names), "split"}
+    taken = {*map(canonical, names), *SPLIT_TITLES}
     return [
         column
         for title, column in table.frame.items()

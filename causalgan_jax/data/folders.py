@@ -1,13 +1,17 @@
 """Data sets that are one folder: CelebA in its published layouts, and image folders with their table."""
 
 import dataclasses
+import json
+import zipfile
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from etils import epath
 
-from causalgan_jax.data.source import HELD_OUT_SPLITS, TRAINING_SPLITS, Rows, Source, files_source
+from causalgan_jax.data.parquet_images import parquet_source
+from causalgan_jax.data.source import Source, files_source
+from causalgan_jax.data.splits import HELD_OUT_SPLITS, TRAINING_SPLITS, Rows, is_held_out
 from causalgan_jax.data.table import Table
 from causalgan_jax.data.table_files import opened, read_table
 from causalgan_jax.errors import DataError
@@ -27,6 +31,10 @@ _FOLDER_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "labels.
 def folder_source(folder: epath.Path, names: Sequence[str]) -> Source:
     if not folder.exists():
         raise DataError(f"There is no folder {folder}: check data.path.")
+    if folder.suffix == ".parquet" and not folder.is_dir():
+        return parquet_source([folder], names, folder)
+    if (listed := _stylegan_table(folder)) is not None:
+        return files_source(listed, names, folder)
     if not folder.is_dir():
         raise DataError(
             f"data.path is the file {folder}: give a folder (unpack an archive), "
@@ -41,10 +49,46 @@ def folder_source(folder: epath.Path, names: Sequence[str]) -> Source:
         splits = sorted(word for word in TRAINING_SPLITS | HELD_OUT_SPLITS if word.isalpha())
         if tables := {split: table for split in splits if (table := _first(root, [split], _FOLDER_TABLES))}:
             return files_source(_joined_splits(tables, names, str(root)), names, root)
+    for pattern in ("*.parquet", "data/*.parquet", "*/*.parquet", "*/*/*.parquet"):
+        if shards := sorted(path for path in folder.glob(pattern) if not path.name.startswith(".")):
+            if len(versions := {path.parent.name for path in shards if is_held_out(path.parent.name) is None}) > 1:
+                raise DataError(
+                    f"{folder} holds several data sets ({', '.join(sorted(versions))}): give one of them as data.path."
+                )
+            return parquet_source(shards, names, folder)
     raise DataError(
-        f"{folder} holds neither CelebA's list_attr_celeba.txt nor a metadata.csv or labels.csv: "
+        f"{folder} holds neither CelebA's list_attr_celeba.txt nor a metadata.csv, labels.csv, dataset.json or "
+        f"parquet file: "
         "check data.path, or give a table as data.labels and its images as data.images."
     )
+
+
+def _stylegan_table(path: epath.Path) -> Table | None:
+    """The dataset.json of a folder or zip. A class is the column `label`, and a vector `label_0`, `label_1` and so on."""
+    source = f"{path}/dataset.json"
+    try:
+        if path.is_dir():
+            content = (path / "dataset.json").read_bytes()
+        else:
+            with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+                content = archive.read("dataset.json")
+    except (FileNotFoundError, KeyError, zipfile.BadZipFile):
+        return None
+    if path.is_dir() and _first(path, ["."], _FOLDER_TABLES):
+        return None
+    try:
+        files, labels = zip(*json.loads(content)["labels"], strict=True)
+        values = np.array(labels, float)
+    except (ValueError, TypeError, KeyError):
+        raise DataError(
+            f"{source} holds no labels in StyleGAN's form: give a list of [file, label] under 'labels'."
+        ) from None
+    frame = (
+        pd.DataFrame({"label": pd.Categorical(labels)})
+        if values.ndim == 1
+        else pd.DataFrame(values).add_prefix("label_")
+    )
+    return Table.from_frame(frame.assign(file=files).set_axis(range(1, len(files) + 1)), source)
 
 
 def _first(root: epath.Path, folders: Sequence[str], files: Sequence[str]) -> epath.Path | None:
@@ -86,6 +130,6 @@ def _joined_splits(paths: dict[str, epath.Path], names: Sequence[str], location:
         if files is None:
             raise DataError(f"{path} has no file_name column: add one that names each row's image.")
         columns = {"split": split, "file_name": f"{split}/" + files.astype("string").str.removeprefix("./")}
-        frames.append(pd.DataFrame(columns | {canonical(name): table.column(name) for name in names}))
+        frames.append(table.frame.rename(columns=canonical).assign(**columns))
         decimal_comma &= table.decimal_comma
     return Table(location, pd.concat(frames), decimal_comma)

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import lzma
 import os
+import re
 import threading
 import zipfile
 import zlib
@@ -13,8 +14,9 @@ from typing import Protocol
 
 from etils import epath
 
-from causalgan_jax.data.images import IMAGE_SUFFIXES, MAX_FILE_BYTES
+from causalgan_jax.data.images import MAX_FILE_BYTES, has_image_suffix
 from causalgan_jax.errors import DataError
+from causalgan_jax.files.paths import files_below, is_remote
 
 
 class ImageFiles(Protocol):
@@ -43,12 +45,8 @@ def open_image_files(path: epath.Path) -> Iterator[ImageFiles]:
         except OSError as error:
             raise DataError(f"{path} cannot be read ({error.strerror or error}): check it.") from None
         if not files.names:
-            raise DataError(f"{path} holds no JPEG, PNG, WebP or TIFF file: check data.images.")
+            raise DataError(f"{path} holds no JPEG, PNG, WebP, TIFF, DICOM or NIfTI file: check data.images.")
         yield files
-
-
-def is_remote(path: epath.Path) -> bool:
-    return "://" in os.fspath(path)
 
 
 def _is_hidden(part: str) -> bool:
@@ -56,8 +54,10 @@ def _is_hidden(part: str) -> bool:
     return part == "__MACOSX" or (part.startswith(".") and part != ".")
 
 
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES) and not any(map(_is_hidden, name.split("/")))
+def may_be_image(name: str) -> bool:
+    """DICOM files often have no suffix, or are named by numbers and dots."""
+    is_bare = re.fullmatch(r"[^.]+(\.\d+)*", name.rpartition("/")[2]) is not None
+    return (has_image_suffix(name) or is_bare) and not any(map(_is_hidden, name.split("/")))
 
 
 def _digest(lines: Iterable[str]) -> str:
@@ -71,12 +71,11 @@ class _Folder:
     def __init__(self, root: epath.Path) -> None:
         self._root = root
         self._is_remote = is_remote(root)
-        self.names = sorted(filter(_is_image, self._walk()))
+        self.names = sorted(filter(may_be_image, self._walk()))
 
     def _walk(self) -> Iterator[str]:
         if self._is_remote:
-            for folder, _, files in self._root.walk():
-                yield from ((folder / file).relative_to(self._root).as_posix() for file in files)
+            yield from files_below(self._root)
             return
         # epath neither follows links to folders nor gives times finer than a second.
         seen = set()
@@ -123,7 +122,7 @@ class _Zip:
         self._lock = threading.Lock()
         # Some Windows programs write backslashes.
         entries = ((entry.filename.replace("\\", "/"), entry) for entry in archive.infolist())
-        self._entries = {name: entry for name, entry in entries if _is_image(name)}
+        self._entries = {name: entry for name, entry in entries if may_be_image(name)}
         self.names = sorted(self._entries)
 
     def read(self, name: str) -> bytes:

@@ -11,23 +11,25 @@ import math
 import os
 import shutil
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Int, UInt8
 from PIL import Image
 from tqdm import tqdm
 
-from causalgan_jax.data.cache import building, cache_entry, written_atomically
+from causalgan_jax.data.cache import building, cache_entry, make_room, mark_used, written_atomically
 from causalgan_jax.data.images import fit_image, is_grey
+from causalgan_jax.data.windows import SAMPLED_IMAGES, Window, common_window, window_from_json
 from causalgan_jax.errors import DataError, warn
 
 # Raise this when the files or the pixels that `fit_image` gives change.
-_FORMAT = 2
+_FORMAT = 3
 _BATCH = 32
 _MAX_THREADS = 16
+_FLAT = 16  # levels of 255 between an image's darkest and brightest pixel
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,21 +48,37 @@ class DecodedImages:
     readable: Int[np.ndarray, " images"]  # positions among the pictures
     digest: str  # SHA-256 of the array's bytes
     source_side: int  # the median of the shorter sides, before cropping
+    window: Window = None
+    flat: int = 0  # images with next to no contrast
 
 
-def cached_pixels(
-    pictures: ImageReader, folder: Path, *, size: int, crop: int | None, channels: int | None
-) -> DecodedImages:
-    """With `channels=None` the result is grey if every picture is."""
-    entry = cache_entry(folder, _FORMAT, pictures.stamp, len(pictures.names), size, crop, channels)
+class Preparation(NamedTuple):
+    """How files become arrays. With `channels=None` the result is grey if every picture is."""
+
+    size: int
+    crop: int | None
+    channels: int | None
+    window: Window | Literal["auto"] = None
+    fit: str = "crop"
+
+
+def cached_pixels(pictures: ImageReader, folder: Path, form: Preparation) -> DecodedImages:
+    entry = cache_entry(folder, _FORMAT, pictures.stamp, len(pictures.names), *form)
     if pixels := _open(entry, pictures):
         return pixels
     with building(entry):
         if pixels := _open(entry, pictures):
             return pixels
+        window = common_window(_sample(pictures)) if form.window == "auto" else form.window
         with contextlib.suppress(_FoundColour):
-            return _build(entry, pictures, size, crop, channels or 1, insist_on_grey=not channels)
-        return _build(entry, pictures, size, crop, 3, insist_on_grey=False)
+            return _build(entry, pictures, form, window, form.channels or 1)
+        return _build(entry, pictures, form._replace(channels=3), window, 3)
+
+
+def _sample(pictures: ImageReader) -> Iterator[Image.Image]:
+    for at in np.unique(np.linspace(0, len(pictures.names) - 1, SAMPLED_IMAGES).astype(int)):
+        with contextlib.suppress(DataError, OSError):  # reported when all are read
+            yield pictures.open(int(at))
 
 
 class _FoundColour(Exception):
@@ -73,16 +91,16 @@ def _open(entry: Path, pictures: ImageReader) -> DecodedImages | None:
         record = json.loads(entry.with_suffix(".json").read_bytes())
         unreadable = {int(at): reason for at, reason in record["unreadable"].items()}
         # A failure may have been the network's or a permission's, which the stamp does not show.
-        if any(_is_readable(pictures, at, record["crop"]) for at in unreadable):
+        if any(_is_readable(pictures, at, window_from_json(record["window"])) for at in unreadable):
             return None
         return _mapped(entry, pictures, record, unreadable)
     except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError):
         return None
 
 
-def _is_readable(pictures: ImageReader, at: int, crop: int | None) -> bool:
+def _is_readable(pictures: ImageReader, at: int, window: Window) -> bool:
     with contextlib.suppress(DataError, OSError):
-        fit_image(pictures.open(at), size=1, crop=crop, channels=1)
+        fit_image(pictures.open(at), size=1, crop=None, channels=1, window=window)
         return True
     return False
 
@@ -91,6 +109,7 @@ def _mapped(entry: Path, pictures: ImageReader, record: dict[str, Any], unreadab
     path, shape = entry.with_suffix(".pixels"), tuple(record["shape"])
     if path.stat().st_size != math.prod(shape):
         raise OSError(errno.EIO, "a file was cut short")
+    mark_used(entry)
     array = np.memmap(path, np.uint8, mode="r", shape=shape)
     if unreadable:
         warn(
@@ -98,7 +117,9 @@ def _mapped(entry: Path, pictures: ImageReader, record: dict[str, Any], unreadab
             f"{len(pictures.names):,} images: {_listed(pictures, unreadable)}."
         )
     readable = np.delete(np.arange(len(pictures.names)), list(unreadable))
-    return DecodedImages(array, readable, record["digest"], record["source_side"])
+    return DecodedImages(
+        array, readable, record["digest"], record["source_side"], window_from_json(record["window"]), record["flat"]
+    )
 
 
 def _listed(pictures: ImageReader, unreadable: dict[int, str]) -> str:
@@ -106,14 +127,13 @@ def _listed(pictures: ImageReader, unreadable: dict[int, str]) -> str:
     return ", ".join(shown) + (" and more" if len(unreadable) > len(shown) else "")
 
 
-def _build(
-    entry: Path, pictures: ImageReader, size: int, crop: int | None, channels: int, *, insist_on_grey: bool
-) -> DecodedImages:
-    count = len(pictures.names)
+def _build(entry: Path, pictures: ImageReader, form: Preparation, window: Window, channels: int) -> DecodedImages:
+    count, size = len(pictures.names), form.size
+    make_room(entry, count * size * size * channels)
     needed, free = count * size * size * channels, shutil.disk_usage(entry.parent).free
     if needed > free:
         raise DataError(
-            f"The decoded images need at least {needed >> 20:,} MiB, but the disk of the cache "
+            f"At data.size={size} the decoded images need at least {needed >> 20:,} MiB, but the disk of the cache "
             f"{entry.parent} has {free >> 20:,} MiB free: free some, or set data.cache to another disk."
         )
 
@@ -122,16 +142,16 @@ def _build(
     def decode(at: int) -> np.ndarray | str:
         try:
             image = pictures.open(at)
-            if insist_on_grey and not is_grey(image):
+            if not form.channels and not is_grey(image):
                 raise _FoundColour
             sides[at] = min(image.size)
-            return fit_image(image, size=size, crop=crop, channels=channels)
+            return fit_image(image, size=size, crop=form.crop, channels=channels, window=window, fit=form.fit)
         except (DataError, OSError) as error:
             return getattr(error, "strerror", None) or str(error)
 
     tolerated = min(max(5, count // 100), count // 2)
     unreadable: dict[int, str] = {}
-    digest = hashlib.sha256()
+    digest, flat = hashlib.sha256(), 0
     entry.with_suffix(".json").unlink(missing_ok=True)
     # Plain writes, since a full disk under a writable memory map kills the process instead of raising.
     with (
@@ -144,6 +164,7 @@ def _build(
             if isinstance(result, np.ndarray):
                 file.write(result.data)
                 digest.update(result.data)
+                flat += int(np.ptp(result) < _FLAT)
                 continue
             unreadable[at] = result
             if len(unreadable) > tolerated:
@@ -154,7 +175,13 @@ def _build(
     shape = (count - len(unreadable), size, size, channels)
     # The record comes last, and is what makes the entry count as built.
     with written_atomically(entry.with_suffix(".json")) as file:
-        record = {"shape": shape, "crop": crop, "digest": digest.hexdigest(), "unreadable": unreadable}
+        record = {
+            "shape": shape,
+            "window": window,
+            "flat": flat,
+            "digest": digest.hexdigest(),
+            "unreadable": unreadable,
+        }
         record["source_side"] = int(np.median(sides[sides > 0]))
         file.write(json.dumps({"source": pictures.location, **record}).encode())
     return _mapped(entry, pictures, record, unreadable)

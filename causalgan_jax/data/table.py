@@ -19,6 +19,7 @@ class Table:
     name: str  # how messages refer to it
     frame: pd.DataFrame  # indexed by (file, row as the user would count it)
     decimal_comma: bool = False  # whether 1,234 is known to be a little over one
+    titles: tuple[str, ...] = ()  # of all columns, if the frame holds only some
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, name: str, *, decimal_comma: bool = False) -> "Table":
@@ -26,8 +27,9 @@ class Table:
         check_size(name, *frame.shape)
         if len(frame) == 0:
             raise DataError(f"{name} has no rows: give one row for each example.")
+        titles = tuple(frame.attrs.get("titles", ()))
         index = pd.MultiIndex.from_product([[name], frame.index])
-        return cls(name, frame.set_axis(index).set_axis(list(map(str, frame.columns)), axis=1), decimal_comma)
+        return cls(name, frame.set_axis(index).set_axis(list(map(str, frame.columns)), axis=1), decimal_comma, titles)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -49,6 +51,23 @@ class Table:
         if found is None:
             raise missing_column(self.name, name, list(self.frame.columns))
         return found
+
+
+def without_repeated_headers(table: Table) -> Table:
+    """Tables that were joined end to end have their header again as a row."""
+    rows = np.arange(len(table))
+    for title, column in table.frame.items():
+        if title and len(rows):
+            rows = rows[
+                (column.iloc[rows].astype("string").str.strip(" \ufeff").str.casefold() == str(title).casefold())
+                .fillna(False)
+                .to_numpy(bool)
+            ]
+    return (
+        dataclasses.replace(table, frame=table.frame.iloc[np.delete(np.arange(len(table)), rows)])
+        if 0 < len(rows) < len(table)
+        else table
+    )
 
 
 def distinct_texts(column: pd.Series) -> tuple[np.ndarray, list[str]]:

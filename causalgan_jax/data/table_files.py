@@ -1,10 +1,14 @@
-"""Reading a table from delimited text, xlsx, parquet or JSON lines."""
+"""Reading a table from delimited text, xlsx, parquet or JSON lines, compressed or not."""
 
+import bz2
 import contextlib
+import gzip
 import itertools
 import json
+import lzma
 import zipfile
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 import pandas as pd
@@ -21,12 +25,27 @@ def read_table(path: epath.Path, names: Sequence[str]) -> Table:
 
     The names are also what finds the header below any title, and the delimiter.
     """
-    suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".json", ".zip", ".gz"):
-        raise DataError(f"{path} is a {suffix} file: give the table as CSV, xlsx, parquet or JSON lines.")
+    packing = path.suffix.lower() if path.suffix.lower() in _UNPACKERS else ""
     readers = {".xlsx": _xlsx, ".xlsm": _xlsx, ".parquet": _parquet, ".jsonl": _jsonl, ".ndjson": _jsonl}
-    with opened(path) as file:
-        return readers.get(suffix, read_delimited)(file, str(path), names)
+    try:
+        with opened(path) as packed, _UNPACKERS[packing](packed) if packing else contextlib.nullcontext(packed) as file:
+            suffix = epath.Path(file.name if packing == ".zip" else path.stem if packing else path.name).suffix.lower()
+            if suffix in (".xls", ".ods", ".numbers", ".json", ".tar", ".zst"):
+                raise DataError(f"{path} is a {suffix} file: give the table as CSV, xlsx, parquet or JSON lines.")
+            return readers.get(suffix, read_delimited)(file, str(path), names)
+    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise DataError(f"{path} cannot be unpacked ({error}): download it again, or unpack it.") from None
+
+
+def _only_member(file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+    if len(members) != 1 or archive.getinfo(members[0]).flag_bits & 1:
+        raise zipfile.BadZipFile("it must hold one file, without a password")
+    return archive.open(members[0])
+
+
+_UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member}
 
 
 @contextlib.contextmanager
@@ -73,11 +92,12 @@ def _parquet(file: IO[bytes], source: str, names: Sequence[str]) -> Table:
     try:
         parquet = pyarrow.parquet.ParquetFile(file)
         check_size(source, parquet.metadata.num_rows, parquet.metadata.num_columns)
-        # Nested and binary columns, such as embedded images, are large and hold no label.
+        # Embedded images and other nested columns are large, and only a list of words can hold a label.
         flat = [
             field.name
             for field in parquet.schema_arrow
-            if not pyarrow.types.is_nested(field.type) and not pyarrow.types.is_binary(field.type)
+            if not (pyarrow.types.is_nested(field.type) or "binary" in str(field.type))
+            or str(getattr(field.type, "value_type", "")).endswith("string")
         ]
         # Without pandas' metadata a saved index, which often holds the file names, stays a column.
         frame = parquet.read(flat).to_pandas(ignore_metadata=True)

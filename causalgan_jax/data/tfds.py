@@ -14,11 +14,14 @@ from tqdm import tqdm
 from causalgan_jax.data.cache import building, cache_entry, written_atomically
 from causalgan_jax.data.images import decode_image
 from causalgan_jax.data.pixels import ImageReader
-from causalgan_jax.data.source import Rows, Source
+from causalgan_jax.data.source import Source
+from causalgan_jax.data.splits import Rows
 from causalgan_jax.data.table import Table, check_size, missing_column
 from causalgan_jax.data.tfds_prepare import first_line, prepare
 from causalgan_jax.data.tfds_records import open_examples
 from causalgan_jax.errors import DataError, did_you_mean
+from causalgan_jax.files.lock import awaited
+from causalgan_jax.files.paths import as_path
 from causalgan_jax.labels.names import canonical
 
 
@@ -30,7 +33,11 @@ def tfds_source(name: str, names: Sequence[str], cache: Path) -> Source:
     # A mistyped label should not cost a download.
     keys = [_label_key(label, features, source) for label in names]
     if not builder.is_prepared():
-        prepare(builder, source)
+        with awaited(as_path(builder.data_dir_root) / ".causalgan_jax" / builder.name):
+            # Another process may have prepared it during the wait.
+            builder = _builder(name)
+            if not builder.is_prepared():
+                prepare(builder, source)
     splits = {str(split): info.num_examples for split, info in sorted(builder.info.splits.items())}
     check_size(source, sum(splits.values()), len(names))
     split_of = np.repeat(list(splits), list(splits.values()))
@@ -45,7 +52,7 @@ def tfds_source(name: str, names: Sequence[str], cache: Path) -> Source:
     frame = pd.DataFrame({label: _column(values[key], features[key]) for label, key in zip(names, keys, strict=True)})
 
     @contextlib.contextmanager
-    def pictures(rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
+    def pictures(_: Table, rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
         key = _image_key(features, source)
         with contextlib.ExitStack() as stack:
             examples = {split: stack.enter_context(open_examples(builder, split)) for split in splits}

@@ -52,8 +52,9 @@ def editing(
 
 
 def _trial(model: Model, read: Read, real: RealImages, index: int, n: int) -> _Trial:
-    label, places = model.labels[index], evenly(model.labels[index], real.codes[:, index], real.held_out, n)
-    photos, before = real.pixels[places], real.codes[places]
+    label, labelled = model.labels[index], real.held_out[real.is_known(real.held_out)[:, index]]
+    places = evenly(label, real.codes[:, index], labelled if len(labelled) else real.held_out, n)
+    photos, before = real.pixels[places], _labels_of(real, read, places)
     edit = changed(model, _encoded(model, photos, before), {index: another_value(label, before[:, index])})
     edited, after = np.asarray(edit.images), np.asarray(edit.codes)
     # All labels are set back, since the noise that moved the descendants cannot be read from pixels.
@@ -72,6 +73,12 @@ def _trial(model: Model, read: Read, real: RealImages, index: int, n: int) -> _T
         "reversibility": _drift(photos, np.asarray(undone.images)),
     }
     return _Trial(places, edited, numbers)
+
+
+def _labels_of(real: RealImages, read: Read, places: Places) -> CodeTable:
+    """Where a label is not known, the judge's reading suits the picture better than a draw."""
+    known = real.is_known(places)
+    return real.codes[places] if known.all() else np.where(known, real.codes[places], read(real.pixels[places]))
 
 
 def _composition(model: Model, real: RealImages, places: Places) -> Numbers:

@@ -37,11 +37,14 @@ def find_gaps(labels: tuple[Label, ...], codes: Float[np.ndarray, "rows labels"]
     is_low = np.array([value == labels[index].showcase()[0] for index, value in values])
     low, high = np.where(continuous & is_low, -np.inf, code), np.where(continuous & ~is_low, np.inf, code)
     together = np.zeros((len(values), len(values)))
+    beside, rows = np.zeros((len(values), len(labels))), np.zeros((len(labels), len(labels)))
     for start in range(0, len(codes), BLOCK):
         columns = codes[start : start + BLOCK, owner]
         holds = ((columns >= low) & (columns <= high)).astype(np.float32)
-        together += holds.T @ holds
-    expected = np.outer(together.diagonal(), together.diagonal()) / len(codes)
+        known = (~np.isnan(codes[start : start + BLOCK])).astype(np.float32)
+        together, beside, rows = together + holds.T @ holds, beside + holds.T @ known, rows + known.T @ known
+    # Among the rows in which both labels are known.
+    expected = beside[:, owner] * beside[:, owner].T / rows[np.ix_(owner, owner)].clip(1)
     lacking = (owner[:, None] < owner) & (expected >= MIN_EXPECTED) & (together <= MAX_SHARE * expected)
     gaps = [Gap(values[i], values[j], int(together[i, j]), float(expected[i, j])) for i, j in np.argwhere(lacking)]
     return sorted(gaps, key=lambda gap: (gap.rows + 1) / gap.expected)

@@ -6,6 +6,7 @@ from causalgan_jax.evaluation import label_fit
 from causalgan_jax.evaluation.cells import CodeTable, binned
 from causalgan_jax.evaluation.findings import Numbers
 from causalgan_jax.evaluation.independences import check_independences
+from causalgan_jax.evaluation.shapes import compare_shapes
 from causalgan_jax.model.definition import Model
 
 MAX_VALUES = 2**21  # a larger table is checked on a random part of its rows
@@ -13,16 +14,22 @@ MAX_LISTED = 20
 SPARSE_NOISE = 0.1
 
 
-def check_graph(model: Model, codes: CodeTable) -> Numbers:
-    labels, part = model.labels, codes
-    if codes.size > MAX_VALUES:
-        part = codes[np.random.default_rng(0).choice(len(codes), MAX_VALUES // len(labels), replace=False)]
+def check_graph(
+    model: Model, codes: CodeTable, independent: CodeTable | None = None, filled_share: float = 0
+) -> Numbers:
+    """`independent` is one row of each group. `filled_share` is that of the cells which the model itself has filled."""
+    labels, part = model.labels, codes if independent is None else independent
+    count = len(part)
+    if part.size > MAX_VALUES:
+        part = part[np.random.default_rng(0).choice(len(part), MAX_VALUES // len(labels), replace=False)]
     cells = binned(labels, part, part)
     noise = label_fit.sampling_noise(cells)
     verdict = check_independences(model.graph, labels, part)
     return {
         "rows": len(codes),
         "rows_checked": len(part),
+        "groups": count if count < len(codes) else None,
+        "filled_share": filled_share,
         "total_variation": label_fit.total_variation(model, part),
         "counted_total_variation": (
             label_fit.counted_total_variation(model.graph, cells) if _survives_binning(model) else None
@@ -30,8 +37,8 @@ def check_graph(model: Model, codes: CodeTable) -> Numbers:
         "sampling_noise": noise,
         "sparse": noise > SPARSE_NOISE,
         "binned": not all(label.discrete for label in labels),
-        "marginals_exact": label_fit.is_enumerable(labels),
-        "marginals": _marginals(model, codes),
+        "marginals_exact": label_fit.is_enumerable(model),
+        "marginals": _marginals(model, codes, count),
         "claims": verdict.claims,
         "claims_tested": verdict.tested,
         "claims_untestable": verdict.untestable,
@@ -40,7 +47,7 @@ def check_graph(model: Model, codes: CodeTable) -> Numbers:
     }
 
 
-def _marginals(model: Model, codes: CodeTable) -> Numbers:
+def _marginals(model: Model, codes: CodeTable, independent: int) -> Numbers:
     rows, weights = label_fit.model_table(model)
     distances = label_fit.marginal_distances(model.labels, codes, rows, weights)
     return {
@@ -49,6 +56,9 @@ def _marginals(model: Model, codes: CodeTable) -> Numbers:
             "data": label_fit.marginal(label, codes[:, index]),
             "model": label_fit.marginal(label, rows[:, index], weights),
             "distance": distances[index],
+            **compare_shapes(
+                label, codes[:, index], rows[:, index], weights, independent, exact=label_fit.is_enumerable(model)
+            ),
         }
         for index, label in enumerate(model.labels)
     }

@@ -1,6 +1,7 @@
 """The independences that a graph claims, tested on the data.
 
-A graph claims that, given its parents, a label is independent of every other label before it.
+A graph claims that, given its parents, a label is independent of every other label before it. With hidden
+causes, its `screens` take the place of its parents.
 """
 
 from typing import NamedTuple
@@ -40,9 +41,9 @@ class IndependenceCheck(NamedTuple):
 
 def check_independences(graph: Graph, labels: tuple[Label, ...], codes: CodeTable) -> IndependenceCheck:
     codes, random = np.asfortranarray(codes), np.random.default_rng(0)
-    strangers = [sorted(set(range(index)) - set(parents)) for index, parents in enumerate(graph.parents)]
+    strangers = [sorted(set(range(index)) - set(screen)) for index, screen in enumerate(graph.screens)]
     claims, tested, untestable, found = sum(map(len, strangers)), 0, 0, []
-    for index, (others, parents) in enumerate(zip(strangers, graph.parents, strict=True)):
+    for index, (others, parents) in enumerate(zip(strangers, graph.screens, strict=True)):
         if not others:
             continue
         strata = stratify(labels, codes, parents)

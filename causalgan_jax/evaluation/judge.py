@@ -56,14 +56,14 @@ def judge_stage(
     def init(key: Array) -> Tree:
         return {"judge": learner(classifier.init(key, jnp.zeros((1, form.size, form.size, form.channels))), optimizer)}
 
-    def loss(params: Tree, photos: Pictures, codes: Float[Array, "n labels"]) -> Array:
-        return encoding.misfit(jnp.asarray(classifier.apply(params, photos)) + offsets(codes), codes).mean()
+    def loss(params: Tree, photos: Pictures, data: dict[str, Array]) -> Array:
+        return encoding.known_misfit(jnp.asarray(classifier.apply(params, photos)) + offsets(data["codes"]), data)
 
     def step(state: Tree, batch: Batch) -> tuple[Tree, Metrics]:
         photos = to_pictures(batch.data["pixels"])
         photos = flip_some(photos, stream(batch.keys, 0)) if flip else photos
         photos = _hide_some(photos, stream(batch.keys, 1))
-        misfit, grads = jax.value_and_grad(loss)(state["judge"]["params"], photos, batch.data["codes"])
+        misfit, grads = jax.value_and_grad(loss)(state["judge"]["params"], photos, batch.data)
         return {"judge": descend(state["judge"], average(grads), optimizer)}, {"labels": misfit}
 
     return Stage(init, step)

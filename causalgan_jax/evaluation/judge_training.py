@@ -9,10 +9,11 @@ from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import RunError
 from causalgan_jax.evaluation.judge import HIDDEN_SHARE, WEIGHT_DECAY, Classifier, Judge, judge_stage
 from causalgan_jax.evaluation.real_images import with_held_out
+from causalgan_jax.files.whole import write_whole
 from causalgan_jax.gan.layers import Architecture
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.labels.encoding import Encoding
-from causalgan_jax.model.arrays_file import read_arrays, write_arrays
+from causalgan_jax.model.arrays_file import arrays_bytes, read_arrays
 from causalgan_jax.training import devices
 from causalgan_jax.training.feed import Feed
 from causalgan_jax.training.loop import Job, Loop
@@ -46,15 +47,16 @@ def obtain_judge(config: ConfigDict, dataset: Dataset, steps: int, run: RunFolde
         "outputs": encoding.width,
         "labels": dataset.fingerprint,
         "images": images.fingerprint,
+        **({"group": dataset.conventions.group} if dataset.groups is not None else {}),
     }
     with contextlib.suppress(RunError):  # a missing or damaged judge is trained again
         params, header = read_arrays(path)
         if header.get("settings") == settings:
             return Judge(classifier, encoding, jax.device_put(params), steps)
 
-    offsets = fit_offsets(encoding, dataset.codes[images.rows[~images.held_out]])
+    offsets = fit_offsets(encoding, dataset.filled[images.rows[~images.held_out]])
     stage = judge_stage(classifier, encoding, offsets, steps=steps, flip=config.data.flip, average=devices.average)
     feed = Feed.of_images(dataset, -(-BATCH_SIZE // jax.device_count()) * jax.device_count(), config.seed)
     params = loop.run(Job("judge", stage, feed, steps, STEPS_PER_CALL))[0]["judge"]["params"]
-    devices.on_first_host(lambda: write_arrays(path, params, {"settings": settings}))
+    devices.on_first_host(lambda: write_whole(path, arrays_bytes(params, {"settings": settings})))
     return Judge(classifier, encoding, jax.device_put(params), steps)

@@ -5,22 +5,22 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.chunks import in_chunks
 from causalgan_jax.controller.network import Controller
 from causalgan_jax.evaluation.cells import Cells, CodeTable, Column, Groups, binned, binned_column, groups
+from causalgan_jax.evaluation.questions import assignment, quietly
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Categorical, Label
 from causalgan_jax.labels.support import distinct_rows
 from causalgan_jax.model.definition import Model
-from causalgan_jax.queries.questions import sample
+from causalgan_jax.queries.questions import probability, sample
 from causalgan_jax.stage import Tree
 
 CHUNK = 256
-MAX_COMBINATIONS = 2**14
+MAX_COMBINATIONS, MAX_CONFOUNDED = 2**14, 2**7
 MAX_SAMPLES, MAX_SAMPLED_VALUES = 2**16, 2**21
 
 Weights = Float[np.ndarray, " rows"]
@@ -31,7 +31,7 @@ def total_variation(model: Model, codes: CodeTable) -> float:
 
     It is exact for discrete labels. Continuous ones are binned, and the model's share of a cell is then sampled.
     """
-    if all(label.discrete for label in model.labels):
+    if is_enumerable(model) or (all(label.discrete for label in model.labels) and not model.graph.confounders):
         rows, counts = distinct_rows(codes)
         return _shortfall(counts, model_probabilities(model, rows))
     drawn, weights = model_table(model)
@@ -57,7 +57,7 @@ def counted_probabilities(graph: Graph, table: Cells | CodeTable, rows: Cells | 
     def count(numbers: np.ndarray) -> np.ndarray:
         return np.bincount(numbers[: len(table)], minlength=numbers.max() + 1)[numbers[len(table) :]]
 
-    for column, parents in zip(columns, graph.parents, strict=True):
+    for column, parents in zip(columns, graph.screens, strict=True):
         family = groups((columns[parent] for parent in parents), len(column))
         alike, agreeing = count(family), count(groups([family, column], len(column)))
         probabilities *= np.where(alike > 0, agreeing / np.maximum(alike, 1), count(column) / len(table))
@@ -66,13 +66,15 @@ def counted_probabilities(graph: Graph, table: Cells | CodeTable, rows: Cells | 
 
 def model_probabilities(model: Model, rows: CodeTable) -> Weights:
     """The exact probability of each row of discrete labels."""
+    if model.graph.confounders:
+        return np.array([_summed_out(model, row) for row in np.asarray(rows, np.float32)])
     score = functools.partial(_log_probabilities, model.controller, model.controller_params)
     return np.exp(np.asarray(in_chunks(score, np.asarray(rows, np.float32), size=CHUNK), np.float64))
 
 
 def model_table(model: Model) -> tuple[CodeTable, Weights]:
     """The model's distribution as weighted rows: every combination if there are few, and otherwise samples."""
-    if is_enumerable(model.labels):
+    if is_enumerable(model):
         grids = np.meshgrid(*(label.showcase() for label in model.labels), indexing="ij")
         rows = np.stack(grids, axis=-1).reshape(-1, len(grids)).astype(np.float32)
         return rows, model_probabilities(model, rows)
@@ -80,8 +82,9 @@ def model_table(model: Model) -> tuple[CodeTable, Weights]:
     return np.asarray(sample(model, n=n, images=False).codes), np.full(n, 1 / n)
 
 
-def is_enumerable(labels: tuple[Label, ...]) -> bool:
-    return math.prod(len(label.showcase()) if label.discrete else math.inf for label in labels) <= MAX_COMBINATIONS
+def is_enumerable(model: Model) -> bool:
+    combinations = math.prod(len(label.showcase()) if label.discrete else math.inf for label in model.labels)
+    return combinations <= (MAX_CONFOUNDED if model.graph.confounders else MAX_COMBINATIONS)
 
 
 def sampling_noise(cells: Cells) -> float:
@@ -118,10 +121,11 @@ def _between(own: Groups, theirs: Groups, weights: Weights) -> float:
     return _shortfall(np.bincount(own, minlength=size), np.bincount(theirs, weights, minlength=size))
 
 
+def _summed_out(model: Model, row: Float[np.ndarray, " labels"]) -> float:
+    with quietly():
+        return float(probability(model, assignment(model, dict(enumerate(row)))))
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _log_probabilities(controller: Controller, params: Tree, rows: Float[Array, "n labels"]) -> Float[Array, " n"]:
-    outputs, total = controller.outputs(params, rows.T), jnp.zeros(len(rows))
-    for mechanism, members in controller.groups.items():
-        own = np.array(members)
-        total += jax.vmap(mechanism.log_mass)(outputs[own, :, : mechanism.outputs], rows.T[own], rows.T[own]).sum(0)
-    return total
+    return controller.log_masses(controller.outputs(params, rows.T), rows.T).sum(0)

@@ -18,7 +18,10 @@ def obedience(model: Model, read: Read, real: RealImages, *, per_label: int, max
         asked = np.resize(np.array(label.showcase(), np.float32), max(per_label, len(label.showcase())))
         seen = read(np.asarray(imposed(model, {index: asked}, len(asked), seed=index).images))
         measure, score = scores.balanced(label, asked, seen[:, index])
-        _, judge_score = scores.balanced(label, truth[:, index], seen_in_real[:, index])
+        known = real.is_known(held_out)[:, index]
+        judge_score = (
+            scores.balanced(label, truth[known, index], seen_in_real[known, index])[1] if known.any() else None
+        )
         each[label.name] = {"measure": measure, "generated": score, "real": judge_score}
     discrete = [entry for entry in each.values() if entry["measure"] == "agreement"]
     return Finding(

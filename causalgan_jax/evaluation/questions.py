@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from causalgan_jax.controller.evidence import by_position
 from causalgan_jax.errors import CausalGanWarning, QueryError
 from causalgan_jax.evaluation.cells import Column
 from causalgan_jax.labels.kinds import Label
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
-from causalgan_jax.queries.questions import counterfactual, sample
+from causalgan_jax.queries.counterfactuals import replayed
+from causalgan_jax.queries.questions import sample
 from causalgan_jax.queries.samples import Samples
 
 POOL = 4096
@@ -43,7 +45,7 @@ def observed(model: Model, setting: Setting, n: int, *, seed: int, images: bool 
 
 def changed(model: Model, samples: Samples, setting: Setting) -> Samples:
     with quietly():
-        return counterfactual(model, samples, assignment(model, setting))
+        return replayed(model, samples, by_position(model.labels, assignment(model, setting)))
 
 
 def assignment(model: Model, setting: Setting) -> dict[str, Any]:

@@ -4,10 +4,11 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.data.dataset import Dataset
+from causalgan_jax.errors import DataError
 
 THUMBNAIL = 16
 
@@ -16,10 +17,11 @@ Places = Int[np.ndarray, " n"]
 
 class RealImages(NamedTuple):
     pixels: Pixels
-    codes: Float[np.ndarray, "n labels"]
+    codes: Float[np.ndarray, "n labels"]  # with any gaps filled
     held_out: Places  # from the judge; shuffled, as is `training`
     training: Places
     has_split: bool  # if not, the GAN and the encoder have seen the held-out images
+    known: Bool[np.ndarray, "n labels"] | None = None  # None if all are
 
     @classmethod
     def of(cls, dataset: Dataset) -> "RealImages":
@@ -28,16 +30,27 @@ class RealImages(NamedTuple):
         order = np.random.default_rng(1).permutation(len(images.rows))
         held_out = images.held_out[order]
         has_split = bool(dataset.images.held_out.any())
-        return cls(images.pixels, dataset.codes[images.rows], order[held_out], order[~held_out], has_split)
+        known = None if dataset.completed is None else ~np.isnan(dataset.codes[images.rows])
+        return cls(images.pixels, dataset.filled[images.rows], order[held_out], order[~held_out], has_split, known)
+
+    def is_known(self, places: Places) -> Bool[np.ndarray, "n labels"]:
+        return np.ones((len(places), self.codes.shape[1]), bool) if self.known is None else self.known[places]
 
 
 def with_held_out(dataset: Dataset) -> Dataset:
-    """The data with its own split or, lacking one, with a random tenth of the images held out."""
+    """The data with its own split or, lacking one, with a random tenth of the images or their groups held out."""
     images = dataset.images
     assert images is not None
     if images.held_out.any():
         return dataset
-    tenth = np.random.default_rng(0).permutation(len(images.rows)) % 10 == 1
+    groups = (
+        np.arange(len(images.rows))
+        if dataset.groups is None
+        else np.unique(dataset.groups[images.rows], return_inverse=True)[1]
+    )
+    tenth = (np.random.default_rng(0).permutation(groups.max() + 1) % 10 == 1)[groups]
+    if not tenth.any() and dataset.groups is not None:
+        raise DataError("All images are of one group, so none can be held out: check data.group.")
     return dataclasses.replace(dataset, images=dataclasses.replace(images, held_out=tenth))
 
 

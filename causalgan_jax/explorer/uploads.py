@@ -27,7 +27,7 @@ def receive(model: Model, name: str, content: str | None) -> Upload:
     """The content is in base64. The page leaves it out if the file is too large."""
     try:
         photo_format(model)
-        return Upload(name, open_photograph(io.BytesIO(_decoded(content))))
+        return Upload(name, open_photograph(io.BytesIO(_decoded(content)), model.window))
     except CausalGanError as error:
         return Upload(name, None, f"{name}: {error}")
 

@@ -20,11 +20,12 @@ from causalgan_jax.explorer.question import SHOWN, Question, read_question
 from causalgan_jax.explorer.uploads import NO_UPLOAD, Upload
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
+from causalgan_jax.queries.counterfactuals import counterfactual
 from causalgan_jax.queries.editing import describe_changes
 from causalgan_jax.queries.framing import at_full_size
 from causalgan_jax.queries.keys import split_key
 from causalgan_jax.queries.photographs import encode
-from causalgan_jax.queries.questions import counterfactual, sample
+from causalgan_jax.queries.questions import sample
 from causalgan_jax.queries.samples import Samples
 
 REMEMBERED_SIDES = 64

@@ -59,16 +59,19 @@ def encoder_stage(
         blank = jnp.zeros((1, form.size, form.size, form.channels))
         return {"encoder": learner(encoder.init(key, blank, jnp.zeros_like), optimizer)}
 
-    def loss(params: Tree, photos: Pictures, codes: Codes) -> tuple[Array, Metrics]:
-        outputs, noise = encoder.read(params, photos, lambda _: encoding.features(codes))
-        likeness = likeness_loss(photos, generate(noise, codes), noise).mean()
-        labels = encoding.misfit(outputs, codes).mean()
+    def loss(params: Tree, photos: Pictures, data: dict[str, Array]) -> tuple[Array, Metrics]:
+        def codes_for(outputs: Features) -> Codes:
+            return jnp.where(data["known"] > 0, data["codes"], encoding.predict(jax.lax.stop_gradient(outputs)))
+
+        outputs, noise = encoder.read(params, photos, lambda outputs: encoding.features(codes_for(outputs)))
+        likeness = likeness_loss(photos, generate(noise, codes_for(outputs)), noise).mean()
+        labels = encoding.known_misfit(outputs, data)
         return likeness + 0.3 * labels, {"likeness": likeness, "labels": labels}
 
     def step(state: Tree, batch: Batch) -> tuple[Tree, Metrics]:
         photos = to_pictures(batch.data["pixels"])
         photos = flip_some(photos, stream(batch.keys, 0)) if flip else photos
-        grads, metrics = jax.grad(loss, has_aux=True)(state["encoder"]["params"], photos, batch.data["codes"])
+        grads, metrics = jax.grad(loss, has_aux=True)(state["encoder"]["params"], photos, batch.data)
         return {"encoder": descend(state["encoder"], average(grads), optimizer)}, metrics
 
     return Stage(init, step)

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from causalgan_jax.arrays.shapes import Pictures, Pixels
 from causalgan_jax.labels.encoding import Encoding
@@ -55,14 +55,17 @@ class EffectMaps(NamedTuple):
         )
 
 
-def freedom(encoding: Encoding, codes: Float[np.ndarray, "n labels"], pixels: Pixels) -> Float[np.ndarray, " labels"]:
+def freedom(
+    encoding: Encoding, codes: Float[np.ndarray, "n labels"], known: Bool[np.ndarray, "n labels"], pixels: Pixels
+) -> Float[np.ndarray, " labels"]:
     """From 0 to 1: how free each label is to change the whole picture, by how much of real images it explains.
 
     Pixels are regressed on each label given only those before it in the graph, so that what a cause shares with its
     effects counts for the cause. The generator's own maps would not do: lipstick can take the hair from Male.
     """
     features = np.asarray(encoding.features(codes), np.float64)
-    features -= features.mean(0)
+    counted = known[:, encoding.owner]
+    features = counted * (features - (counted * features).sum(0) / counted.sum(0).clip(1))
     targets = np.reshape(pixels, (len(pixels), -1)) / np.float32(127.5)
     lower = np.linalg.cholesky(features.T @ features + RIDGE * np.eye(encoding.width))
     explained = np.square(np.linalg.solve(lower, features.T @ targets)) / len(targets)

@@ -24,12 +24,13 @@ DrawLabels = Callable[[Array, Codes, Bool[Array, "n labels"]], Codes]
 
 
 class Setup(NamedTuple):
-    """All that a recipe needs to make its stage, whose batches hold `pixels` and their `codes`."""
+    """All that a recipe needs to make its stage, whose batches hold `pixels`, `codes` and which are `known`."""
 
     network: Network
     generator: Generator
-    epoch: Float[np.ndarray, "rows labels"]  # the labels of one epoch
-    previews: Pixels  # the images of its first rows, at a coarse grid of pixels
+    epoch: Float[np.ndarray, "rows labels"]  # the labels of one epoch, with any gaps filled
+    known: Bool[np.ndarray, "n labels"]  # which cells of its first rows were known
+    previews: Pixels  # the images of those rows, at a coarse grid of pixels
     draw_labels: DrawLabels
     learning_rate: float | None  # None for the recipe's own
     flip: bool

@@ -3,6 +3,6 @@
 from causalgan_jax.graph.built_in import BUILT_IN
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.graph.reading import read_graph
-from causalgan_jax.graph.text_formats import MAX_LABELS
+from causalgan_jax.graph.written import MAX_LABELS
 
 __all__ = ["BUILT_IN", "MAX_LABELS", "Graph", "read_graph"]

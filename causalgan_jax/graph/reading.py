@@ -4,7 +4,7 @@ import difflib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import networkx as nx
@@ -12,14 +12,16 @@ from etils import epath
 
 from causalgan_jax.errors import GraphError
 from causalgan_jax.graph.built_in import BUILT_IN
-from causalgan_jax.graph.dag import Graph
-from causalgan_jax.graph.text_formats import check_label_count, from_networkx, parse_graph_text
+from causalgan_jax.graph.dag import HIDDEN, Graph
+from causalgan_jax.graph.data_formats import from_parents, parse_edge_table, parse_json
+from causalgan_jax.graph.text_formats import parse_graph_text
+from causalgan_jax.graph.written import ARROW, from_networkx
 from causalgan_jax.labels.names import canonical
 
 # Room for the complete graph on MAX_LABELS labels, one edge a line.
 MAX_FILE_BYTES = 32 * 2**20
 
-_FILE_NAME = re.compile(r".*\.(txt|dot|gv|gml|dag|dagitty|graph|edges|csv|json|ya?ml)", re.IGNORECASE)
+_FILE_NAME = re.compile(r".*\.(txt|dot|gv|gml|dag|dagitty|graph|edges|csv|tsv|bif|json|ya?ml)", re.IGNORECASE)
 
 
 def read_graph(source: Graph | str | os.PathLike[str] | Mapping[str, Any] | nx.DiGraph) -> Graph:
@@ -38,7 +40,7 @@ def read_graph(source: Graph | str | os.PathLike[str] | Mapping[str, Any] | nx.D
         return _from_string(source.strip())
     # A ConfigDict has items but is no Mapping.
     if hasattr(source, "items"):
-        return _ordered(_from_parents(source.items()))
+        return _ordered(from_parents(source.items()))
     raise GraphError(
         f"A graph cannot be read from a {type(source).__name__}: give edges as text, a file, "
         "a dict of each label's parents or a networkx.DiGraph."
@@ -49,7 +51,7 @@ def _from_string(text: str) -> Graph:
     if canonical(text) in BUILT_IN:
         return read_graph(BUILT_IN[canonical(text)])
     if re.search(r'[<>→←↔\n{"]|graph\s*\[', text):
-        return _ordered(parse_graph_text(text))
+        return _ordered(_parsed(text))
     is_list = re.search("[,;]", text)
     if _FILE_NAME.fullmatch(text) or os.path.isfile(text) or (re.search(r"[/\\]", text) and not is_list):
         return _from_file(text)
@@ -72,7 +74,7 @@ def _from_file(name: str) -> Graph:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise GraphError(f"The file is over {MAX_FILE_BYTES >> 20} MiB: check that it is the graph.")
-        return _ordered(parse_graph_text(content.decode("utf-8-sig")))
+        return _ordered(_parsed(content.decode("utf-8-sig")))
     except FileNotFoundError:
         raise GraphError(
             f"There is no graph file {name}: give an existing file, edges such as 'Male -> Bald', "
@@ -86,21 +88,37 @@ def _from_file(name: str) -> Graph:
         raise GraphError(f"{name}: {error}") from None
 
 
-def _from_parents(items: Iterable[tuple[Any, Any]]) -> nx.DiGraph:
-    digraph: nx.DiGraph = nx.DiGraph()
-    for name, parents in items:
-        if parents is None or isinstance(parents, str):
-            parents = [parents] if parents else []
-        if not isinstance(parents, Iterable):
-            raise GraphError(f"The parents of {name!r} are given as {parents!r}: give a list of names.")
-        digraph.add_node(str(name))
-        digraph.add_edges_from((str(parent), str(name)) for parent in parents)
-        check_label_count(digraph)
-    return digraph
+def _parsed(text: str) -> nx.DiGraph:
+    if re.match(r'\s*(\{\s*["}]|\[)', text):
+        return parse_json(text)
+    has_syntax = re.search(rf"{ARROW}|[<>\0\[]|\{{(?!\}})|(?i:Graph\s+Nodes)", text)
+    return (None if has_syntax or "\n" not in text else parse_edge_table(text)) or parse_graph_text(text)
+
+
+def _without_latents(written: nx.DiGraph) -> tuple[nx.DiGraph, list[set[str]]]:
+    """The graph over the observed labels, and the sets of them that share a hidden cause (Verma and Pearl, 1990)."""
+    latent = {name for name, mark in written.nodes(data="latent") if mark}
+
+    def reached(name: str) -> set[str]:
+        if name not in latent:
+            return {name}
+        hidden = {name} | nx.descendants(written.subgraph(latent), name)
+        return {effect for cause in hidden for effect in written.succ[cause]} - latent
+
+    observed = written.copy()
+    observed.add_edges_from(
+        (cause, effect) for name in latent for cause in written.pred[name] for effect in reached(name)
+    )
+    observed.remove_nodes_from(latent)
+    sources = [*([name] for name in latent), *written.graph.get(HIDDEN, ())]
+    shared = [set().union(*map(reached, source)) for source in sources]
+    observed.add_nodes_from(name for names in shared for name in names)
+    return observed, shared
 
 
 def _ordered(written: nx.DiGraph) -> Graph:
     """Merges the spellings of each label, refuses a cycle and sorts."""
+    written, shared = _without_latents(written)
     if not written:
         raise GraphError("The graph has no labels: give edges such as 'Male -> Bald, Young -> Bald'.")
     keys = {name: canonical(name) for name in written}
@@ -115,9 +133,12 @@ def _ordered(written: nx.DiGraph) -> Graph:
         cycle = " -> ".join(spelling[key] for key in _a_cycle(digraph))
         raise GraphError(f"The graph has a cycle, {cycle}: remove or reverse one of these edges.") from None
     place = dict(zip(order, itertools.count()))
+    sets = {frozenset(place[keys[name]] for name in names) for names in shared}
+    largest = [own for own in sets if len(own) > 1 and not any(own < other for other in sets)]
     return Graph(
         names=tuple(spelling[key] for key in order),
         parents=tuple(tuple(sorted(place[parent] for parent in digraph.pred[key])) for key in order),
+        confounders=tuple(sorted(tuple(sorted(own)) for own in largest)),
     )
 
 

@@ -1,37 +1,28 @@
-"""Graphs as text: plain edges, dagitty, DOT and GML. Each is parsed into a networkx.DiGraph of names."""
+"""Graphs as text: plain edges, dagitty, Tetrad and GML. Each is parsed into a networkx.DiGraph of names."""
 
 import itertools
 import re
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import networkx as nx
 
 from causalgan_jax.errors import GraphError
+from causalgan_jax.graph.dot import parse_dot
+from causalgan_jax.graph.written import ARROW, QUOTED, add_edge, add_node, check_label_count, from_networkx, unquoted
 
-MAX_LABELS = 1_000
-# pydot's parser is slow, and each level of braces doubles its time. The other forms have no such limits.
-MAX_DOT_CHARACTERS = 50_000
-MAX_DOT_DEPTH = 5
-
-# Word processors turn a typed hyphen into a dash.
-_DASHES = "[-\N{EN DASH}\N{EM DASH}]{1,4}"
-_FORWARD, _BACKWARD = rf"{_DASHES}>|→", rf"<{_DASHES}|←"
-_ARROW = rf"<-+>|↔|{_FORWARD}|{_BACKWARD}|@-[@>-]?|[<-]?-@|--+"
-_QUOTED = r'"(?:[^"\\\n]|\\.)*"'
 _EDGE_TOKEN = re.compile(
-    rf"(?P<comment>(?:#|//).*)|(?P<arrow>{_ARROW})|(?P<end>[,;])|(?P<quoted>{_QUOTED}|“[^”]*”)"
-    rf'|(?P<name>(?:(?!{_ARROW}|//)[^\s,;#"<>{{}}])(?:(?!{_ARROW}|//)[^,;#"<>{{}}])*)|(?P<stray>\S)'
+    rf"(?P<comment>(?:#|//).*)|(?P<arrow>{ARROW})|(?P<end>[,;])|(?P<quoted>{QUOTED}|“[^”]*”)"
+    rf'|(?P<name>(?:(?!{ARROW}|//)[^\s,;#"<>{{}}])(?:(?!{ARROW}|//)[^,;#"<>{{}}])*)|(?P<stray>\S)'
 )
 _DAGITTY_TOKEN = re.compile(
-    rf"(?P<skip>(?:#|//).*|[;,]|\w+\s*=\s*(?:{_QUOTED}|[\w.]+))|(?P<arrow>{_ARROW})"
-    rf'|(?P<options>\[(?:{_QUOTED}|[^\]"\[])*\])|(?P<group>\{{[^{{}}]*\}})|(?P<name>{_QUOTED}|[\w.]+)|(?P<stray>\S)'
+    rf"(?P<skip>(?:#|//).*|[;,]|\w+\s*=\s*(?:{QUOTED}|[\w.]+))|(?P<arrow>{ARROW})"
+    rf'|(?P<options>\[(?:{QUOTED}|[^\]"\[])*\])|(?P<group>\{{[^{{}}]*\}})|(?P<name>{QUOTED}|[\w.]+)|(?P<stray>\S)'
 )
 _OPENING = re.compile(
     r"(?:\s|(?:#|//).*|/\*(?s:.*?)\*/|(?:Creator|Version)\s.*)*+"
-    r"(?:(?P<gml>graph\s*\[)|(?P<dagitty>(?:dag|pdag|mag|pag)\s*\{)"
-    rf"|(?P<dot>(?:strict\s+)?(?:di)?graph\b\s*(?:{_QUOTED}|[\w.]+)?\s*\{{))",
+    r"(?:(?P<gml>graph\s*\[)|(?P<dagitty>(?:dag|pdag|mag|pag)(?:\s+(?:\w+|\"[^\"]*\"))?\s*\{)|(?P<tetrad>Graph\s+Nodes\s*:)"
+    r"|(?P<unread>network\b[^{\n]*\{|net\s*\{|<[?!]?[a-z]|\*Vertices)"
+    rf"|(?P<dot>(?:strict\s+)?(?:di)?graph\b\s*(?:{QUOTED}|[\w.]+)?\s*\{{))",
     re.IGNORECASE,
 )
 
@@ -46,66 +37,16 @@ def parse_graph_text(text: str) -> nx.DiGraph:
         return _parse_edges(text)
     if opening.lastgroup == "dagitty":
         return _parse_dagitty(text[opening.end() :])
-    return _parse_gml(text) if opening.lastgroup == "gml" else _parse_dot(text)
-
-
-def from_networkx(graph: nx.Graph) -> nx.DiGraph:
-    """The names and edges alone, once the attributes have been checked for what we cannot model."""
-    check_label_count(graph)
-    if not graph.is_directed():
-        raise GraphError(
-            "The graph is undirected, so it does not say what causes what: "
-            "use a networkx.DiGraph, or 'directed 1' in GML."
+    if opening.lastgroup == "tetrad":
+        return _parse_tetrad(text[opening.end() :])
+    if opening.lastgroup == "unread":
+        form = {"netw": "BIF", "*ver": "Pajek's form"}.get(
+            opening["unread"][:4].lower(), "XML" if "<" in opening["unread"] else "Hugin's form"
         )
-    digraph: nx.DiGraph = nx.DiGraph()
-    for name, attributes in graph.nodes(data=True):
-        _add_node(digraph, str(name), attributes)
-    digraph.add_edges_from((str(cause), str(effect)) for cause, effect in graph.edges())
-    return digraph
-
-
-def check_label_count(graph: nx.Graph) -> None:
-    if len(graph) > MAX_LABELS:
-        raise GraphError(f"The graph has more than {MAX_LABELS:,} labels, which is the limit: use fewer.")
-
-
-def _add_node(digraph: nx.DiGraph, name: str, attributes: Mapping[str, Any]) -> None:
-    """Knows how dagitty, DoWhy and pgmpy mark a node that has no data."""
-    words = {key: _unquoted(str(value)).casefold() for key, value in attributes.items()}
-    if (
-        words.get("observed") in ("no", "false", "0")
-        or any(words.get(mark, "no") not in ("no", "false", "0") for mark in ("latent", "unobserved"))
-        or words.get("label", name.casefold()).startswith("unobserved confounder")
-    ):
         raise GraphError(
-            f"{name!r} is latent, but the model assumes that every cause is an observed label: "
-            "give it a column and drop the mark, or remove it."
+            f"The graph is in {form}, which is not read: give it as DOT, GML, dagitty or edges such as 'A -> B'."
         )
-    digraph.add_node(name)
-    check_label_count(digraph)
-
-
-def _add_edge(digraph: nx.DiGraph, left: str, arrow: str, right: str) -> None:
-    if re.fullmatch(_FORWARD, arrow):
-        digraph.add_edge(left, right)
-    elif re.fullmatch(_BACKWARD, arrow):
-        digraph.add_edge(right, left)
-    elif re.fullmatch("<-+>|↔", arrow):
-        raise GraphError(
-            f"The bidirected edge {left} <-> {right} stands for a hidden common cause, which the model "
-            "cannot represent: add that cause as a label, or give the edge one direction."
-        )
-    else:
-        raise GraphError(
-            f"The undirected edge {left} {arrow} {right} does not say which is the cause: write it with ->."
-        )
-    check_label_count(digraph)
-
-
-def _unquoted(name: str) -> str:
-    if len(name) >= 2 and name[0] + name[-1] in ('""', "''", "“”"):
-        return name[1:-1].replace('\\"', '"').strip()
-    return name
+    return _parse_gml(text) if opening.lastgroup == "gml" else parse_dot(text)
 
 
 def _parse_edges(text: str) -> nx.DiGraph:
@@ -129,11 +70,11 @@ def _add_chain(digraph: nx.DiGraph, chain: Sequence[re.Match[str]], *, line_numb
             f"Line {line_number} of the graph cannot be read at {written[:80]!r}: write edges as "
             "'Cause -> Effect', and put a name that holds punctuation in double quotes."
         )
-    names = [_unquoted(token[0].strip()) for token in chain[::2]]
+    names = [unquoted(token[0].strip()) for token in chain[::2]]
     digraph.add_node(names[0])
     check_label_count(digraph)
     for (left, right), arrow in zip(itertools.pairwise(names), chain[1::2], strict=True):
-        _add_edge(digraph, left, arrow[0], right)
+        add_edge(digraph, left, arrow[0], right)
 
 
 def _parse_dagitty(text: str) -> nx.DiGraph:
@@ -154,17 +95,17 @@ def _add_dagitty_statements(digraph: nx.DiGraph, body: str) -> list[str]:
     for token in _DAGITTY_TOKEN.finditer(body):
         kind, word = token.lastgroup, token[0]
         if kind in ("name", "group"):
-            names = [_unquoted(word)] if kind == "name" else _add_dagitty_statements(digraph, word[1:-1])
+            names = [unquoted(word)] if kind == "name" else _add_dagitty_statements(digraph, word[1:-1])
             for name in names:
-                _add_node(digraph, name, {})
+                add_node(digraph, name, {})
             for left, right in itertools.product(previous if arrow else [], names):
-                _add_edge(digraph, left, arrow, right)
+                add_edge(digraph, left, arrow, right)
             met += names
             previous, arrow = names, ""
         elif kind == "options":
-            marks = set(re.findall(r"\w+", re.sub(_QUOTED, "", word)))
+            marks = set(re.findall(r"\w+", re.sub(QUOTED, "", word)))
             for name in previous:
-                _add_node(digraph, name, {"latent": bool(marks & {"latent", "unobserved", "l", "u"})})
+                add_node(digraph, name, {"latent": bool(marks & {"latent", "unobserved", "l", "u"})})
         elif kind == "arrow" and previous and not arrow:
             arrow = word
         elif kind != "skip":
@@ -175,6 +116,25 @@ def _add_dagitty_statements(digraph: nx.DiGraph, body: str) -> list[str]:
     return met
 
 
+def _parse_tetrad(text: str) -> nx.DiGraph:
+    """Reads what follows `Graph Nodes:`. A latent node stands in brackets, and later sections hold no structure."""
+    digraph: nx.DiGraph = nx.DiGraph()
+    nodes, *rest = re.split(r"(?im)^\s*Graph\s+Edges\s*:", text, maxsplit=1)
+    if not rest:
+        raise GraphError("The Tetrad graph has no line 'Graph Edges:': save it again.")
+    for name in filter(None, map(str.strip, re.split("[;,\n]", nodes))):
+        latent = name.startswith("(") and name.endswith(")")
+        add_node(digraph, unquoted(name[1:-1] if latent else name), {"latent": latent})
+    for line in filter(None, map(str.strip, re.split(r"(?m)^[^\n>]*:\s*$|^\s*Graph \w+", rest[0])[0].split("\n"))):
+        edge = re.fullmatch(r"(?:\d+\.\s+)?(.+?)\s+([<o-]-[>o-])\s+(.+)", line)
+        # Notes on the edge may follow its second end.
+        ends = [name for name in digraph if edge and re.match(rf'"?{re.escape(name)}"?(\s|$)', edge[3])]
+        if not (edge and ends and unquoted(edge[1]) in digraph):
+            raise GraphError(f"The Tetrad graph cannot be read at {line[:60]!r}: list both ends under 'Graph Nodes:'.")
+        add_edge(digraph, unquoted(edge[1]), edge[2], max(ends, key=len))
+    return digraph
+
+
 def _parse_gml(text: str) -> nx.DiGraph:
     try:
         graph = nx.parse_gml(text, label=None)
@@ -183,64 +143,3 @@ def _parse_gml(text: str) -> nx.DiGraph:
         reason = str(error).partition("\n")[0][:120]
         raise GraphError(f"The GML graph cannot be read ({reason}): correct it or export it again.") from None
     return from_networkx(nx.relabel_nodes(graph, {n: str(a.get("label", n)) for n, a in graph.nodes.items()}))
-
-
-def _parse_dot(text: str) -> nx.DiGraph:
-    # Building pydot's grammar takes a moment, which the other forms need not pay.
-    with warnings.catch_warnings():
-        # pydot calls pyparsing by names that it has deprecated, which no user can help.
-        warnings.simplefilter("ignore")
-        import pyparsing
-        from pydot.dot_parser import GraphParser
-
-    if len(text) > MAX_DOT_CHARACTERS:
-        raise GraphError(
-            f"A DOT graph may have {MAX_DOT_CHARACTERS:,} characters: give a larger one as GML or as edges."
-        )
-    braces = re.findall("[{}]", re.sub(_QUOTED, "", text))
-    if max(itertools.accumulate(1 if brace == "{" else -1 for brace in braces), default=0) > MAX_DOT_DEPTH:
-        raise GraphError(f"The DOT graph is nested over {MAX_DOT_DEPTH} deep: take out some subgraphs.")
-    try:
-        # `pydot.graph_from_dot_data` would print a syntax error instead of raising it.
-        dot = GraphParser.parser.parse_string(text, parse_all=True)[0]
-    except pyparsing.ParseBaseException as error:
-        raise GraphError(
-            f"The DOT graph cannot be read at line {error.lineno}, {error.line.strip()[:60]!r}: "
-            "correct it; names with spaces need double quotes, and edges are written with ->."
-        ) from None
-    except RecursionError:
-        raise GraphError("The DOT graph is too intricate to read: write its edges one by one.") from None
-    digraph: nx.DiGraph = nx.DiGraph()
-    list(_add_dot_part(digraph, dot.obj_dict, "forward" if dot.get_type() == "digraph" else "none"))
-    return digraph
-
-
-def _add_dot_part(digraph: nx.DiGraph, part: str | Mapping[str, Any], direction: str) -> Iterator[str]:
-    """Adds a node, graph or subgraph, and yields the names in it: an edge to a subgraph reaches them all."""
-    if isinstance(part, str):
-        # What follows a colon is a port, which only says where to draw the arrow.
-        quoted = re.match(_QUOTED, part)
-        yield _unquoted(quoted[0]) if quoted else part.partition(":")[0]
-        return
-    statements = [
-        statement
-        for kind in ("nodes", "edges", "subgraphs")
-        for statement in itertools.chain.from_iterable(part[kind].values())
-    ]
-    for statement in sorted(statements, key=lambda statement: statement["sequence"]):
-        attributes = statement["attributes"]
-        own_direction = _unquoted(str(attributes.get("dir", direction)))
-        if statement["type"] == "edge":
-            lefts, rights = (list(_add_dot_part(digraph, end, direction)) for end in statement["points"])
-            arrow = {"forward": "->", "back": "<-", "both": "<->"}.get(own_direction, "--")
-            for left, right in itertools.product(lefts, rights):
-                _add_edge(digraph, left, arrow, right)
-            yield from lefts + rights
-        elif statement["type"] != "node":
-            yield from _add_dot_part(digraph, statement, direction)
-        elif statement["name"] == "edge":
-            direction = own_direction
-        elif statement["name"] not in ("node", "graph"):
-            (name,) = _add_dot_part(digraph, statement["name"], direction)
-            _add_node(digraph, name, attributes)
-            yield name

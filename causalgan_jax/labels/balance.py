@@ -15,9 +15,9 @@ def balanced_rows(labels: tuple[Label, ...], codes: Float[np.ndarray, "rows labe
     """
     weights = np.zeros(len(codes))
     for label, column in zip(labels, codes.T, strict=True):
+        own, known = np.ones(len(codes)), ~np.isnan(column)
         if label.discrete:
-            _, value, counts = np.unique(column, return_inverse=True, return_counts=True)
-            weights += len(codes) / (len(counts) * counts[value])
-        else:
-            weights += 1
+            _, value, counts = np.unique(column[known], return_inverse=True, return_counts=True)
+            own[known] = known.sum() / (len(counts) * counts[value])
+        weights += own
     return np.repeat(np.arange(len(codes)), np.round(weights / weights.min()).clip(1, MAX_REPEATS).astype(int))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from causalgan_jax.arrays.shapes import Codes
+from causalgan_jax.arrays.shapes import Codes, Features
 from causalgan_jax.labels.kinds import Continuous, Label
 
 # An error in a continuous label counts from about this many standard deviations.
@@ -68,6 +69,10 @@ class Encoding:
         for label, span in self._categories():
             misfit = misfit.at[:, label].set(optax.softmax_cross_entropy(outputs[:, span], targets[:, span]))
         return misfit
+
+    def known_misfit(self, outputs: Features, data: Mapping[str, Array]) -> Float[Array, ""]:
+        """The mean misfit to a batch's `codes`, in which only the cells that were `known` count."""
+        return (self.misfit(outputs, data["codes"]) * data["known"]).mean()
 
     def predict(self, outputs: Float[ArrayLike, "n features"]) -> Float[Array, "n labels"]:
         """The likeliest codes under a network's outputs."""

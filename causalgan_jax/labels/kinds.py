@@ -1,8 +1,9 @@
-"""The three kinds of label, and the translation between users' values and stored codes.
+"""The kinds of label, and the translation between users' values and stored codes.
 
 A *code* is a float32: the index of a category, or a continuous value in its own units.
 """
 
+import bisect
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -12,7 +13,8 @@ import numpy as np
 from jaxtyping import Float
 
 from causalgan_jax.errors import QueryError, did_you_mean, warn
-from causalgan_jax.labels.names import canonical
+from causalgan_jax.labels.names import canonical, visible
+from causalgan_jax.labels.scale import Scale
 
 # Words that mean 0 and 1 in any table or query.
 FALSE_WORDS = frozenset({"0", "-1", "false", "no"})
@@ -48,8 +50,10 @@ class Categorical:
 
     def code(self, value: Any) -> float:
         """The code of a value as a user gives it."""
+        if isinstance(value, str) and visible(value) in self.categories:  # words may differ in case alone
+            return float(self.categories.index(visible(value)))
         spellings = [_spelling(category) for category in self.categories]
-        if _spelling(value) not in spellings:
+        if spellings.count(_spelling(value)) != 1:
             cure = did_you_mean(str(value), map(str, self.categories))
             raise QueryError(f"{self.name} cannot be {value!r}: {cure}")
         return float(spellings.index(_spelling(value)))
@@ -61,6 +65,21 @@ class Categorical:
     def bounds(self, value: Any) -> tuple[float, float]:
         """The lowest and highest code that agree with a piece of evidence."""
         return (self.code(value),) * 2
+
+    def members(self, value: Any) -> list[float] | None:
+        """The codes in a set of values, or in a range of numbers. None for a single value."""
+        if isinstance(value, set | frozenset):
+            return self.codes(list(value))
+        if (ends := _ends(value)) is None or value in self.categories:
+            return None
+        low, high = self._places(ends)
+        return [float(code) for code in range(len(self.categories)) if low <= code <= high]
+
+    def _places(self, ends: Sequence[Any]) -> tuple[float, float]:
+        if isinstance(self.categories[0], str):
+            raise QueryError(f"The values of {self.name} have no order: give a set of them, such as {{'a', 'b'}}.")
+        low, high = _range(self.name, ends)
+        return bisect.bisect_left(self.categories, low), bisect.bisect_right(self.categories, high) - 1
 
     def values(self, codes: Float[np.ndarray, "*n"]) -> np.ndarray:
         """Codes as the user's own words or numbers."""
@@ -96,6 +115,21 @@ class Binary(Categorical):
 
 
 @dataclasses.dataclass(frozen=True)
+class Ordinal(Categorical):
+    """Categories in rising order, such as mild, moderate and severe."""
+
+    kind: ClassVar[str] = "ordinal"
+
+    def _places(self, ends: Sequence[Any]) -> tuple[float, float]:
+        if len(ends) != 2 or not isinstance(self.categories[0], str):
+            return super()._places(ends)
+        low, high = (end if _is_open(word) else self.code(word) for word, end in zip(ends, (0, math.inf), strict=True))
+        if low > high:
+            raise QueryError(f"{ends[0]!r} lies above {ends[1]!r} in {self.name}: give the lower end first.")
+        return low, high
+
+
+@dataclasses.dataclass(frozen=True)
 class Continuous:
     """A number in the user's units, with the mean, standard deviation and range of the training rows."""
 
@@ -105,6 +139,7 @@ class Continuous:
     spread: float
     low: float
     high: float
+    scale: Scale | None = dataclasses.field(default=None, repr=False)  # None in format 1
 
     @property
     def width(self) -> int:
@@ -118,7 +153,7 @@ class Continuous:
         return self.codes([value])[0]
 
     def codes(self, values: Sequence[Any]) -> list[float]:
-        numbers = [self._number(value, default=math.nan) for value in values]
+        numbers = [_number(self.name, value, default=math.nan) for value in values]
         for value, number in zip(values, numbers, strict=True):
             if not abs(number) < LARGEST:
                 raise QueryError(f"{self.name} cannot be {value!r}: give one finite number.")
@@ -132,14 +167,26 @@ class Continuous:
 
     def bounds(self, value: Any) -> tuple[float, float]:
         """A range is a pair or the text `LOW..HIGH`; an end that is None or left out is open."""
-        ends = value.split("..") if isinstance(value, str) and ".." in value else value
-        if not isinstance(ends, tuple | list):
-            return (self.code(value),) * 2
-        if len(ends) == 2:
-            low, high = self._number(ends[0], default=-math.inf), self._number(ends[1], default=math.inf)
-            if low < high:
-                return low, high
-        raise QueryError(f"{value!r} is no range for {self.name}: give (low, high) with low below high.")
+        ends = _ends(value)
+        return (self.code(value),) * 2 if ends is None else _range(self.name, ends)
+
+    def members(self, value: Any) -> list[float] | None:
+        """The codes in a set of values. None for a single value or a range."""
+        if not isinstance(value, set | frozenset):
+            return None
+        codes = self.codes(list(value))
+        self.require_mass(codes)
+        return codes
+
+    def has_mass(self, code: float) -> bool:
+        return self.scale is not None and self.scale.has_mass(code)
+
+    def require_mass(self, codes: Sequence[float]) -> None:
+        """Refuses single values as an event, unless they have a probability of their own."""
+        if not all(map(self.has_mass, codes)):
+            raise QueryError(
+                f"That one value of {self.name} has probability 0: give a range, as (low, high) or LOW..HIGH."
+            )
 
     def values(self, codes: Float[np.ndarray, "*n"]) -> np.ndarray:
         return np.asarray(codes)
@@ -151,19 +198,32 @@ class Continuous:
         return max(self.mean - self.spread, self.low), min(self.mean + self.spread, self.high)
 
     def summary(self, codes: Float[np.ndarray, " n"]) -> str:
-        return f"mean {codes.mean():.4g}, spread {codes.std():.4g}, {codes.min():.4g} to {codes.max():.4g}"
-
-    def _number(self, value: Any, *, default: float) -> float:
-        if value is None or (isinstance(value, str) and not value.strip()):
-            return default
-        try:
-            return float(value)
-        except (TypeError, ValueError):
-            raise QueryError(f"{self.name} cannot be {value!r}: give one number.") from None
+        text = f"mean {codes.mean():.4g}, spread {codes.std():.4g}, {codes.min():.4g} to {codes.max():.4g}"
+        values, counts = np.unique(codes, return_counts=True)
+        if counts.max() >= max(0.1 * len(codes), 5):
+            text += f"; {counts.max() / len(codes):.1%} are {self.text(values[counts.argmax()])}"
+        return text + (f"; {len(values)} values" if self.scale and self.scale.levels else "")
 
 
-Label = Binary | Categorical | Continuous
-KINDS: dict[str, type[Label]] = {kind.kind: kind for kind in (Binary, Categorical, Continuous)}
+@dataclasses.dataclass(frozen=True)
+class Count(Continuous):
+    """A whole number, 0 or more."""
+
+    kind: ClassVar[str] = "count"
+
+    def require_mass(self, codes: Sequence[float]) -> None:
+        super().require_mass([code for code in codes if not code.is_integer()])
+
+    def text(self, code: float) -> str:
+        return f"{code:.8g}"
+
+    def showcase(self) -> tuple[float, ...]:
+        low, high = super().showcase()
+        return float(math.floor(low)), float(math.ceil(high))
+
+
+Label = Binary | Categorical | Ordinal | Continuous | Count
+KINDS: dict[str, type[Label]] = {kind.kind: kind for kind in (Binary, Categorical, Ordinal, Count, Continuous)}
 
 
 def to_json(label: Label) -> dict[str, Any]:
@@ -171,5 +231,35 @@ def to_json(label: Label) -> dict[str, Any]:
 
 
 def from_json(record: dict[str, Any]) -> Label:
-    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
+    def tupled(fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+    fields = tupled(record)
+    if fields.get("scale"):
+        fields["scale"] = Scale(**tupled(fields["scale"]))
     return KINDS[fields.pop("kind")](**fields)
+
+
+def _ends(value: Any) -> Sequence[Any] | None:
+    """The ends of a range, which is a pair or the text `LOW..HIGH`. None for anything else."""
+    ends = value.split("..") if isinstance(value, str) and ".." in value else value
+    return ends if isinstance(ends, tuple | list) else None
+
+
+def _range(name: str, ends: Sequence[Any]) -> tuple[float, float]:
+    if len(ends) == 2:
+        low, high = _number(name, ends[0], default=-math.inf), _number(name, ends[1], default=math.inf)
+        if low < high:
+            return low, high
+    raise QueryError(f"{tuple(ends)!r} is no range for {name}: give (low, high) with low below high.")
+
+
+def _is_open(end: Any) -> bool:
+    return end is None or (isinstance(end, str) and not end.strip())
+
+
+def _number(name: str, value: Any, *, default: float) -> float:
+    try:
+        return default if _is_open(value) else float(value)
+    except (TypeError, ValueError):
+        raise QueryError(f"{name} cannot be {value!r}: give one number.") from None

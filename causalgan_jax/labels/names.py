@@ -1,6 +1,7 @@
 """When two spellings name the same label."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from causalgan_jax.errors import CausalGanError, QueryError, did_you_mean
@@ -12,7 +13,16 @@ def canonical(name: object) -> str:
     >>> canonical(" Wearing Lipstick") == canonical("wearing_lipstick")
     True
     """
-    return re.sub(r"[\s_]+", "_", str(name).strip()).casefold()
+    return folded(visible(name))
+
+
+def folded(text: str) -> str:
+    return re.sub(r"[\s_]+", "_", text.strip()).casefold()
+
+
+def visible(text: object) -> str:
+    """Text as it looks: with accents composed, and without the marks of no width that pasting brings along."""
+    return unicodedata.normalize("NFC", re.sub("[\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", str(text))).strip()
 
 
 def position(name: object, names: Sequence[str], error: type[CausalGanError] = QueryError) -> int:

@@ -11,16 +11,15 @@ from etils import epath
 from flax import traverse_util
 
 from causalgan_jax.errors import RunError
-from causalgan_jax.files.whole import write_whole
 from causalgan_jax.model.formats import FORMAT, require_known_format
 from causalgan_jax.stage import Tree
 
 
-def write_arrays(path: epath.Path, arrays: Tree, header: dict[str, Any]) -> None:
+def arrays_bytes(arrays: Tree, header: dict[str, Any]) -> bytes:
     flat = {key: np.ascontiguousarray(array) for key, array in traverse_util.flatten_dict(arrays, sep="/").items()}
     header = {"format": FORMAT, **header}
     text = json.dumps(header | {"sha256": _checksum(flat, header)})
-    write_whole(path, safetensors.numpy.save(flat, {"causalgan_jax": text}))
+    return safetensors.numpy.save(flat, {"causalgan_jax": text})
 
 
 def read_arrays(path: epath.Path) -> tuple[Tree, dict[str, Any]]:

@@ -5,6 +5,8 @@ from flax import struct
 from jaxtyping import Int
 
 from causalgan_jax.controller.network import Controller
+from causalgan_jax.data.conventions import Conventions
+from causalgan_jax.data.windows import Window
 from causalgan_jax.gan.encoder import Encoder
 from causalgan_jax.gan.network import Generator
 from causalgan_jax.graph.dag import Graph
@@ -34,6 +36,9 @@ class Model(struct.PyTreeNode):
     encoder_params: Tree = None
     crop: int | None = struct.field(pytree_node=False, default=None)  # as in training, for new photographs
     source_side: int | None = struct.field(pytree_node=False, default=None)  # of the images that `crop` was taken from
+    window: Window = struct.field(pytree_node=False, default=None)
+    fit: str = struct.field(pytree_node=False, default="crop")
+    conventions: Conventions = struct.field(pytree_node=False, default_factory=Conventions)  # for further tables
 
     @property
     def graph(self) -> Graph:

@@ -1,14 +1,18 @@
 """The model on disk: one safetensors file, whose header describes the networks."""
 
 import dataclasses
+import hashlib
 from typing import Any
 
 import jax
 from etils import epath
 
 from causalgan_jax.controller.network import Controller
-from causalgan_jax.errors import RunError
+from causalgan_jax.data.conventions import Conventions
+from causalgan_jax.data.windows import window_from_json
+from causalgan_jax.errors import RunError, warn
 from causalgan_jax.files.paths import PathLike, as_path
+from causalgan_jax.files.whole import write_whole
 from causalgan_jax.gan.encoder import Encoder
 from causalgan_jax.gan.layers import Architecture
 from causalgan_jax.gan.network import Generator
@@ -16,29 +20,40 @@ from causalgan_jax.gan.networks import NETWORKS
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels import kinds
 from causalgan_jax.labels.support import Support
-from causalgan_jax.model.arrays_file import read_arrays, write_arrays
+from causalgan_jax.model.arrays_file import arrays_bytes, read_arrays
+from causalgan_jax.model.card import write_card
 from causalgan_jax.model.definition import Model
 from causalgan_jax.model.formats import MODEL_FILE, RECORD_FILE, Json, current_header
 
+HUB = "hf://"
+
 
 def save(params: Model, folder: PathLike) -> None:
-    """Writes just the model, as `model.safetensors`: no checkpoints, optimisers or images.
+    """Writes just the model, as `model.safetensors`, with a model card: no checkpoints, optimisers or images.
 
     Args:
         params: a trained model.
-        folder: where to put it. A run folder is refused.
+        folder: where to put it. A run folder is refused, and another model that is there is kept under a new name.
     """
     path = as_path(folder)
     if (path / RECORD_FILE).exists():
         raise RunError(f"{folder} holds a training run, whose model would be overwritten: choose another folder.")
-    write_model(params, path)
+    before = (path / MODEL_FILE).read_bytes() if (path / MODEL_FILE).exists() else None
+    content = _model_bytes(params)
+    if before not in (None, content):
+        kept = path / f"model.before-{hashlib.sha256(before).hexdigest()[:8]}.safetensors"
+        write_whole(kept, before)
+        warn(f"{folder} held another model, which is kept as {kept.name}.")
+    write_whole(path / MODEL_FILE, content)
+    write_card(params, path)
 
 
 def load(folder: PathLike) -> Model:
     """Reads a model. A run's may be read while its training goes on.
 
     Args:
-        folder: a run folder of this or an earlier release, or one written by `save`.
+        folder: a run folder of this or an earlier release, one written by `save`, or a model on the Hugging Face hub
+            as `hf://OWNER/NAME` or `hf://OWNER/NAME@REVISION`.
 
     Returns:
         The model.
@@ -46,7 +61,7 @@ def load(folder: PathLike) -> Model:
     Raises:
         RunError: if there is none, its checksum does not match, or its format is newer than this release.
     """
-    path = as_path(folder) / MODEL_FILE
+    path = _from_hub(folder) if isinstance(folder, str) and folder.startswith(HUB) else as_path(folder) / MODEL_FILE
     if not path.exists():
         cure = (
             "wait for its first checkpoint" if (path.parent / RECORD_FILE).exists() else "check the path, or train one"
@@ -54,7 +69,8 @@ def load(folder: PathLike) -> Model:
         raise RunError(f"There is no model in {folder}: {cure}.")
     arrays, header = read_arrays(path)
     header = current_header(header)
-    graph = Graph(tuple(header["graph"]["names"]), tuple(map(tuple, header["graph"]["parents"])))
+    parents, confounders = (tuple(map(tuple, header["graph"][key])) for key in ("parents", "confounders"))
+    graph = Graph(tuple(header["graph"]["names"]), parents, confounders)
     labels = tuple(map(kinds.from_json, header["labels"]))
     networks: dict[str, Any] = {}
     for name, network in (("generator", _generator), ("encoder", _encoder)):
@@ -67,12 +83,35 @@ def load(folder: PathLike) -> Model:
         Support(**arrays["support"]),
         crop=header["crop"],
         source_side=header["source_side"],
+        window=window_from_json(header["window"]),
+        fit=header["fit"],
+        conventions=Conventions.from_json(header["conventions"]),
         **networks,
     )
 
 
-def write_model(model: Model, folder: epath.Path) -> None:
+def write_model(model: Model, folder: epath.Path, origin: Json | None = None) -> None:
+    """`origin` says which run made it, and how far that had come."""
+    write_whole(folder / MODEL_FILE, _model_bytes(model, origin))
+
+
+def _from_hub(address: str) -> epath.Path:
+    import huggingface_hub
+
+    name, _, revision = address.removeprefix(HUB).partition("@")
+    try:
+        return epath.Path(huggingface_hub.hf_hub_download(name, MODEL_FILE, revision=revision or None))
+    except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
+        reason = str(error).strip().partition("\n")[0][:160]
+        raise RunError(f"{address} cannot be fetched ({reason}): check the name, your login and the network.") from None
+
+
+def _model_bytes(model: Model, origin: Json | None = None) -> bytes:
     header = {
+        "origin": origin,
+        "window": model.window,
+        "fit": model.fit,
+        "conventions": model.conventions.to_json(),
         "graph": dataclasses.asdict(model.graph),
         "labels": [kinds.to_json(label) for label in model.labels],
         "controller": {"width": model.controller.width},
@@ -87,7 +126,7 @@ def write_model(model: Model, folder: epath.Path) -> None:
         "generator": model.generator_params or {},
         "encoder": model.encoder_params or {},
     }
-    write_arrays(folder / MODEL_FILE, arrays, header)
+    return arrays_bytes(arrays, header)
 
 
 def _generator(fields: Json) -> Generator:

@@ -31,7 +31,15 @@ def current_header(header: Json) -> Json:
             "noise_size": header["generator"]["noise_size"],
             "conditioning": "modulated" if header["generator"]["modulated"] else "input",
         }
-        return header | {"generator": generator, "source_side": None}
+        graph = header["graph"] | {"confounders": []}
+        return header | {
+            "graph": graph,
+            "generator": generator,
+            "source_side": None,
+            "window": None,
+            "fit": "crop",
+            "conventions": {},
+        }
     return header
 
 
@@ -41,6 +49,7 @@ def current_record(record: Json) -> Json:
         recipe = record["config"].get("gan.recipe", "default")
         return record | {
             "config": record["config"] | {"gan.network": "dcgan"},
+            "began_in": 1,
             "recipe": "mosaic" if recipe == "default" else recipe,
         }
     return record

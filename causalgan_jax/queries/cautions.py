@@ -4,12 +4,15 @@ Traced values cannot be inspected, so under `jit` and `vmap` whatever depends on
 """
 
 import numpy as np
+from jaxtyping import Float
 
 from causalgan_jax.arrays.chunks import is_traced
 from causalgan_jax.controller.evidence import Evidence
+from causalgan_jax.controller.imposed import Lookup
 from causalgan_jax.controller.inference import PARTICLES, Posterior, Probability
 from causalgan_jax.errors import EstimateWarning, QueryError, warn
 from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.worlds import World
 
 FEW_ROWS = 10
 FEW_SAMPLES = 500
@@ -23,17 +26,29 @@ def check_evidence(model: Model, evidence: Evidence) -> None:
     for index in np.flatnonzero(evidence.contradictions):
         name = model.labels[index].name
         raise QueryError(f"{name} is set to one value and given as another: keep it in only one of do and given.")
-    seen = {index: float(evidence.low[index]) for index in evidence.observed if model.labels[index].discrete}
+    seen = {
+        index: float(evidence.low[index])
+        for index in evidence.observed
+        if index < len(model.labels) and model.labels[index].discrete
+    }
     if seen and not is_traced(model.support) and (rows := model.support.rows(seen)) < FEW_ROWS:
         warn(f"Training rows with {_describe(model, seen)}: only {rows}. The answer is mostly the model's guess.")
 
 
-def check_posterior(model: Model, evidence: Evidence, found: Posterior) -> None:
+def check_range(model: Model, world: World, codes: Float[np.ndarray, "n nodes"]) -> None:
+    """Of the labels that a function has set. Values that are given outright are checked as they are read."""
+    for index in world.imposed:
+        if isinstance(world.controller.nodes[index].mechanism, Lookup) and not model.labels[index].discrete:
+            model.labels[index].codes([codes[:, index].min(), codes[:, index].max()])
+
+
+def check_posterior(world: World, found: Posterior) -> None:
     if is_traced(found):
         return
+    evidence = world.given
     # The limit is for each label, since many ordinary labels together are also very unlikely.
     if not float(found.log_evidence) >= LOG_IMPOSSIBLE + len(evidence.observed) * np.log(1e-3):
-        names = ", ".join(model.labels[index].name for index in sorted(evidence.observed))
+        names = ", ".join(world.controller.nodes[index].label.name for index in sorted(evidence.observed))
         raise QueryError(f"The evidence on {names} is impossible under the model: loosen it, or impose it with do.")
     if found.effective_size is not None and found.effective_size < FEW_SAMPLES:
         warn(

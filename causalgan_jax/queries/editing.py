@@ -9,14 +9,16 @@ from jaxtyping import Array
 
 from causalgan_jax import sheets
 from causalgan_jax.controller.evidence import Assignment, by_position
+from causalgan_jax.data.image_files import may_be_image
 from causalgan_jax.data.images import IMAGE_SUFFIXES, open_photograph
 from causalgan_jax.errors import DataError, warn
-from causalgan_jax.files.whole import write_whole
+from causalgan_jax.files.pictures import write_picture
 from causalgan_jax.model.definition import Model
-from causalgan_jax.queries.framing import at_full_size, photo_format
+from causalgan_jax.queries.counterfactuals import counterfactual
+from causalgan_jax.queries.framing import at_full_size, photo_format, square_of
 from causalgan_jax.queries.photographs import encode
-from causalgan_jax.queries.questions import counterfactual
 from causalgan_jax.queries.samples import Samples
+from causalgan_jax.queries.worlds import Names
 
 
 def edit_files(
@@ -28,25 +30,30 @@ def edit_files(
     *,
     refine: int,
     key: Array,
+    cut: Names = (),
+    hold: Names = (),
 ) -> Iterator[str]:
     """Writes each photograph's counterfactual at full size and on a small sheet. Yields lines that say what changed."""
     photo_format(model)
     edited = 0
     for number, (path, target) in enumerate(_targets(source, out)):
         try:
-            photo = open_photograph(path)
+            photo = open_photograph(path, model.window)
         except DataError as error:
             if path == source:
                 raise
             warn(f"Skipped: {error}")
             continue
         before = encode(model, [photo], labels, refine=refine, key=jax.random.fold_in(key, number))
-        after = counterfactual(model, before, do)
+        after = counterfactual(model, before, do, cut=cut, hold=hold, key=jax.random.fold_in(key, number))
         pair = np.concatenate([np.asarray(before.images), np.asarray(after.images)])
-        write_whole(target, sheets.png(sheets.sheet([pair])))
-        write_whole(_full_size(target), sheets.png(at_full_size(model, photo, *pair)))
+        write_picture(target, sheets.sheet([pair]))
+        write_picture(_full_size(target), at_full_size(model, photo, *pair))
         edited += 1
         yield f"{path.name} -> {target}, and at full size {_full_size(target)}"
+        left, top, right, bottom = square_of(model, photo)
+        if right - left < max(photo.size):
+            yield f"  cropped to columns {left} to {right} and rows {top} to {bottom}, as the sheet shows"
         yield from (f"  {line}" for line in describe_changes(model, before, after, do))
     if not edited:
         raise DataError(f"{source} holds no readable image: give a folder of {', '.join(IMAGE_SUFFIXES)} files.")
@@ -66,7 +73,7 @@ def describe_changes(model: Model, before: Samples, after: Samples, do: Assignme
             edges = [
                 f"{names[cause]} -> {label.name}" for cause in model.graph.parents[index] if old[cause] != new[cause]
             ]
-            lines.append(f"{change}, through {' and '.join(edges)}")
+            lines.append(f"{change}, through {' and '.join(edges) or 'a cut edge'}")
     return lines
 
 
@@ -83,7 +90,7 @@ def _targets(source: epath.Path, out: epath.Path) -> list[tuple[epath.Path, epat
         if out.suffix.lower() != ".png":
             raise DataError(f"The result is a PNG file, and {out.name} is not named as one: end --out in .png.")
         return [(source, out)]
-    photos = sorted(p for p in source.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith("."))
+    photos = sorted(p for p in source.iterdir() if may_be_image(p.name) and not p.is_dir())
     stems = [path.stem for path in photos]
     distinct = len({*stems, *(f"{stem}.full" for stem in stems)}) == 2 * len(stems)
     return [(path, out / f"{path.stem if distinct else path.name}.png") for path in photos]

@@ -20,7 +20,7 @@ FEATHER = 1 / 16  # of the square's side: where it lies inside the photograph, a
 
 
 def photo_format(model: Model, photo: Image.Image | None = None) -> dict[str, Any]:
-    """The `size`, `crop` and `channels` with which the model reads a photograph.
+    """The arguments of `fit_image` with which the model reads a photograph.
 
     The crop is that of training, enlarged for a photograph that is larger than the training images were.
     """
@@ -29,7 +29,12 @@ def photo_format(model: Model, photo: Image.Image | None = None) -> dict[str, An
     form, crop = model.encoder.architecture, model.crop
     if photo and crop and model.source_side:
         crop = max(crop, round(crop * min(photo.size) / model.source_side))
-    return {"size": form.size, "crop": crop, "channels": form.channels}
+    return {"size": form.size, "crop": crop, "channels": form.channels, "window": model.window, "fit": model.fit}
+
+
+def square_of(model: Model, photo: Image.Image) -> Box:
+    """The part of a photograph that the model sees."""
+    return crop_box(photo, photo_format(model, photo)["crop"], model.fit)
 
 
 def framed(model: Model, photo: Image.Image) -> UInt8[np.ndarray, "side side channels"]:
@@ -60,7 +65,7 @@ def at_full_size(model: Model, photo: Image.Image, before: ArrayLike, after: Arr
 
     Detail finer than the model's pixels fades where the change is strong, since it shows what was there before.
     """
-    box = crop_box(photo, photo_format(model, photo)["crop"])
+    box = square_of(model, photo)
     change = (np.asarray(after, np.float32) - np.asarray(before)) * _feather(box, photo.size, np.shape(before)[0])
     small, side = len(change), box[2] - box[0]
 
@@ -81,7 +86,7 @@ def at_full_size(model: Model, photo: Image.Image, before: ArrayLike, after: Arr
 
 def _framed_entry(model: Model, photo: Any, number: int) -> np.ndarray:
     if isinstance(photo, str | os.PathLike):
-        return framed(model, open_photograph(photo))
+        return framed(model, open_photograph(photo, model.window))
     if isinstance(photo, Image.Image):
         return framed(model, photo)
     pixels, form = np.asarray(photo), photo_format(model)
@@ -98,5 +103,5 @@ def _framed_entry(model: Model, photo: Any, number: int) -> np.ndarray:
 def _feather(box: Box, size: tuple[int, int], small: int) -> Float[np.ndarray, "small small 1"]:
     rise = ((np.arange(small, dtype=np.float32) + 0.5) / (FEATHER * small)).clip(0, 1)
     ones = np.ones_like(rise)
-    across, down = ((rise if box[i] else ones) * (rise[::-1] if box[i + 2] < size[i] else ones) for i in (0, 1))
+    across, down = ((rise if box[i] > 0 else ones) * (rise[::-1] if box[i + 2] < size[i] else ones) for i in (0, 1))
     return np.outer(down, across)[..., None]

@@ -1,25 +1,28 @@
-"""The causal questions: condition, intervene, and counterfactual."""
+"""The causal questions: samples and probabilities under conditions and interventions."""
 
-import functools
 import numbers
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from causalgan_jax.arrays.chunks import in_chunks, is_traced, namespace
-from causalgan_jax.controller import inference, sampling
-from causalgan_jax.controller.evidence import Assignment, by_position, code_of, gather
+from causalgan_jax.arrays.chunks import is_traced
+from causalgan_jax.arrays.memory import require_memory
+from causalgan_jax.controller import inference
+from causalgan_jax.controller.evidence import Assignment, by_position
+from causalgan_jax.controller.sampling import Draw
 from causalgan_jax.errors import QueryError
-from causalgan_jax.labels.kinds import Label
+from causalgan_jax.graph.walks import ancestors
+from causalgan_jax.labels.kinds import Continuous
 from causalgan_jax.model.definition import Model
-from causalgan_jax.queries import cautions, rendering
-from causalgan_jax.queries.keys import split_key
+from causalgan_jax.queries import answerable, cautions, rendering, thin_data
+from causalgan_jax.queries.keys import Keys, split_key
 from causalgan_jax.queries.samples import Samples
+from causalgan_jax.queries.values import column_of_codes
+from causalgan_jax.queries.worlds import Names, World, world_of
 
-_replay = jax.jit(sampling.replay, static_argnums=0)
+MAX_POSTERIORS = 256
 
 
 def sample(
@@ -30,6 +33,8 @@ def sample(
     n: int = 64,
     key: Array | None = None,
     images: bool = True,
+    cut: Names = (),
+    hold: Names = (),
 ) -> Samples:
     """Draws individuals from the world in which `do` was imposed and `given` is then seen.
 
@@ -40,32 +45,111 @@ def sample(
 
     Args:
         params: a trained model.
-        do: label -> the value that is imposed on it.
-        given: label -> the value that is observed, or for a continuous label a range `(low, high)`.
+        do: label -> what is imposed on it: a value, an array with one for each row, a distribution `{value: chance}`,
+            or a function of its natural value.
+        given: label -> what is observed: a value, an array with one for each row, a set, or a range `(low, high)`.
         n: how many to draw. The first individuals are the same for any `n`.
         key: a JAX key. With none, the result is that of `jax.random.key(0)`.
         images: `False` skips the generator.
+        cut: edges such as `"Male -> Bald"`. The effect sees an independent draw of that cause.
+        hold: labels that keep the values that they would have had without `do`, which leaves a direct effect.
 
     Returns:
         `n` individuals, as `Samples`.
 
     Raises:
-        QueryError: if a label or value is unknown, or the evidence is impossible.
+        QueryError: if a label or value is unknown, the evidence is impossible, or the answer not identified.
     """
     if not isinstance(n, numbers.Integral) or n < 1:
         raise QueryError(f"n={n!r} cannot work: ask for a whole number of samples, at least 1.")
-    evidence = gather(params.labels, do, given)
-    cautions.check_evidence(params, evidence)
+    draws = images and params.generator is not None
+    require_room(params, n, images=draws)
     keys = split_key(key)
-    found = inference.posterior(params.controller, params.controller_params, evidence, keys.weighting)
-    cautions.check_posterior(params, evidence, found)
-    drawn = inference.draw_given(params.controller, params.controller_params, evidence, found, keys.labels, n)
-    intervened = jax.device_put(np.broadcast_to(evidence.is_set, drawn.codes.shape))
-    samples = Samples(params.labels, drawn.codes, intervened, drawn.noise)
-    return rendering.with_images(params, samples, keys.images) if images and params.generator else samples
+    parts = [
+        (rows, *_draw(params, world_of(params, *asked, cut=cut, hold=hold, n=len(rows)), keys, rows))
+        for rows, asked in _by_row(params, do, given, n)
+    ]
+    world, drawn = parts[0][1:]
+    if len(parts) > 1:
+        order = np.argsort(np.concatenate([rows for rows, _, _ in parts]))
+        drawn = jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *(part[2] for part in parts))
+    intervened = np.broadcast_to(np.isin(np.arange(len(params.labels)), list(world.imposed)), (n, len(params.labels)))
+    samples = Samples.of_draw(params.controller, drawn, intervened, world.cut)
+    return rendering.with_images(params, samples, keys.images) if draws else samples
 
 
-def intervene(params: Model, do: Assignment, *, n: int = 64, key: Array | None = None, images: bool = True) -> Samples:
+def require_room(model: Model, n: int, *, images: bool) -> None:
+    each = 4 * len(model.labels) * (1 + model.controller.noise_size)
+    if images and model.generator:
+        each += model.generator.architecture.size**2 * model.generator.architecture.channels
+    # The chunks, and then their join.
+    require_memory(2 * n * each, f"n={n:,}", QueryError)
+
+
+def _draw(model: Model, world: World, keys: Keys, rows: Int[np.ndarray, " n"]) -> tuple[World, Draw]:
+    cautions.check_evidence(model, world.given)
+    answerable.require_identified(model, world, range(len(model.labels)))
+    found = inference.posterior(world.controller, model.controller_params, world.given, keys.weighting)
+    cautions.check_posterior(world, found)
+    # A chunk is drawn in any case, and all of it shows what the answer leans on.
+    numbers = (
+        rows
+        if world.each or len(rows) >= inference.CHUNK
+        else np.append(rows, rows[-1] + 1 + np.arange(inference.CHUNK - len(rows)))
+    )
+    drawn = inference.draw_given(
+        world.controller, model.controller_params, world.given, found, keys.labels, numbers, world.each
+    )
+    if not is_traced(drawn):
+        drawn = jax.device_get(drawn)
+        if world.imposed or world.cut:
+            cautions.check_range(model, world, drawn.codes[: len(rows)])
+            thin_data.check(model, world.controller, world.moved, drawn.codes[: inference.CHUNK])
+    return world, jax.tree.map(lambda array: array[: len(rows)], drawn)
+
+
+def _by_row(
+    model: Model, do: Assignment | None, given: Assignment | None, n: int
+) -> list[tuple[np.ndarray, tuple[Any, Any]]]:
+    """Rows that share a posterior, each with their `do` and `given`."""
+    sides = [by_position(model.labels, assignment) for assignment in (do, given)]
+    above = ancestors(model.graph.parents, sides[1])
+    # In `given`, a list is a range.
+    varying = [(0, i) for i, value in sides[0].items() if i in above and np.ndim(value) > 0]
+    varying += [(1, i) for i, value in sides[1].items() if getattr(value, "ndim", 0) > 0]
+    if not varying:
+        return [(np.arange(n), (do, given))]
+    table = np.stack([column_of_codes(model.labels[i], sides[side][i], n) for side, i in varying], axis=1)
+    settings, places = np.unique(table, axis=0, return_inverse=True)
+    if len(settings) > MAX_POSTERIORS:
+        raise QueryError(
+            f"The rows ask for {len(settings):,} different posteriors, and the limit is {MAX_POSTERIORS}: round "
+            f"the values, or use encode(labels=table)."
+        )
+    parts = []
+    for number, setting in enumerate(settings):
+        rows = np.flatnonzero(places.ravel() == number)
+        own = [
+            {i: np.asarray(value)[rows] if side == 0 and np.ndim(value) else value for i, value in values.items()}
+            for side, values in enumerate(sides)
+        ]
+        for (side, i), code in zip(varying, setting, strict=True):
+            own[side][i] = model.labels[i].values(code).item()
+        own_do, own_given = ({model.graph.names[i]: value for i, value in values.items()} for values in own)
+        parts.append((rows, (own_do, own_given)))
+    return parts
+
+
+def intervene(
+    params: Model,
+    do: Assignment,
+    *,
+    n: int = 64,
+    key: Array | None = None,
+    images: bool = True,
+    cut: Names = (),
+    hold: Names = (),
+) -> Samples:
     """Draws from P(labels, image | do). Only the descendants of the labels that are set respond.
 
     Args:
@@ -74,15 +158,24 @@ def intervene(params: Model, do: Assignment, *, n: int = 64, key: Array | None =
         n: how many to draw.
         key: a JAX key; `jax.random.key(0)` by default.
         images: `False` skips the generator.
+        cut: as for `sample`.
+        hold: likewise.
 
     Returns:
         `n` individuals, as `Samples`.
     """
-    return sample(params, do=do, n=n, key=key, images=images)
+    return sample(params, do=do, n=n, key=key, images=images, cut=cut, hold=hold)
 
 
 def condition(
-    params: Model, given: Assignment, *, n: int = 64, key: Array | None = None, images: bool = True
+    params: Model,
+    given: Assignment,
+    *,
+    n: int = 64,
+    key: Array | None = None,
+    images: bool = True,
+    cut: Names = (),
+    hold: Names = (),
 ) -> Samples:
     """Draws from P(labels, image | given). The ancestors of the observed labels respond too.
 
@@ -92,11 +185,13 @@ def condition(
         n: how many to draw.
         key: a JAX key; `jax.random.key(0)` by default.
         images: `False` skips the generator.
+        cut: as for `sample`.
+        hold: likewise.
 
     Returns:
         `n` individuals, as `Samples`.
     """
-    return sample(params, given=given, n=n, key=key, images=images)
+    return sample(params, given=given, n=n, key=key, images=images, cut=cut, hold=hold)
 
 
 def probability(
@@ -106,6 +201,8 @@ def probability(
     given: Assignment | None = None,
     *,
     key: Array | None = None,
+    cut: Names = (),
+    hold: Names = (),
 ) -> Float[Array, ""]:
     """The probability of an event, exactly by variable elimination where that is tractable.
 
@@ -115,68 +212,37 @@ def probability(
 
     Args:
         params: a trained model.
-        event: label -> a value, or for a continuous label a range `(low, high)`. All must hold.
-        do: label -> the value that is imposed on it.
-        given: label -> the value or range that is observed.
+        event: label -> a value, a set of values or a range `(low, high)`. All must hold.
+        do: label -> the value, distribution or function that is imposed on it.
+        given: label -> the value, set or range that is observed.
         key: a JAX key, which only an estimate uses.
+        cut: as for `sample`.
+        hold: likewise.
 
     Returns:
         A scalar from 0 to 1.
     """
-    alone = gather(params.labels, None, event)
-    for index in alone.known:
-        if not params.labels[index].discrete:
-            name = params.labels[index].name
-            raise QueryError(f"Any one value of {name} has probability 0: give a range, as (low, high) or LOW..HIGH.")
-    evidence = gather(params.labels, do, given)
-    cautions.check_evidence(params, evidence)
-    both = gather(params.labels, do, given, event)
-    answer = inference.probability(
-        params.controller, params.controller_params, evidence, both, split_key(key).weighting
-    )
-    cautions.check_posterior(params, evidence, answer.given)
+    for index, value in by_position(params.labels, event).items():
+        label = params.labels[index]
+        is_set = index in by_position(params.labels, do)
+        if isinstance(label, Continuous) and not (is_set or is_traced(value) or isinstance(value, set | frozenset)):
+            low, high = label.bounds(value)
+            label.require_mass([low] if low == high else [])
+    world, keys = world_of(params, do, given, event, cut=cut, hold=hold), split_key(key)
+    cautions.check_evidence(params, world.given)
+    answerable.require_identified(params, world, by_position(params.labels, event))
+    answer = inference.probability(world.controller, params.controller_params, world.given, world.both, keys.weighting)
+    cautions.check_posterior(world, answer.given)
+    leaning = world.moved & world.both.ancestry(world.controller)
+    if not is_traced((answer, params.support)) and (leaning := thin_data.exposed(params, leaning)):
+        drawn = inference.draw_given(
+            world.controller,
+            params.controller_params,
+            world.given,
+            answer.given,
+            keys.labels,
+            np.arange(inference.CHUNK),
+        )
+        thin_data.check(params, world.controller, leaning, np.asarray(drawn.codes))
     cautions.note_estimate(answer)
     return answer.value
-
-
-def counterfactual(params: Model, samples: Samples, do: Assignment) -> Samples:
-    """The same individuals, had the labels in `do` been set.
-
-    Each keeps its label noise u and its image noise z, so only those labels and their descendants can change:
-
-        l'_i = the value in `do` if it has one, and otherwise f_i(l' of its parents, u_i)
-        image' = G(z, l')
-
-    Args:
-        params: the model from which the individuals came.
-        samples: the result of a sampler, of `encode` or of this function. Earlier interventions stay in force.
-        do: label -> one value for all, or an array with one for each.
-
-    Returns:
-        `Samples` with the same rows.
-    """
-    if not isinstance(samples, Samples) or samples.schema != params.labels:
-        raise QueryError(
-            "These are not samples of this model: get them from its sample, intervene, condition or encode."
-        )
-    values, is_set = assigned_codes(params.labels, do, len(samples))
-    values, intervened = jnp.where(is_set, values, samples.codes), samples.intervened | is_set
-    replay = functools.partial(_replay, params.controller, params.controller_params)
-    codes = in_chunks(replay, samples.codes, samples.label_noise, values, intervened, size=inference.CHUNK)
-    return rendering.redrawn(params, samples, codes).replace(intervened=intervened)
-
-
-def assigned_codes(labels: tuple[Label, ...], assignment: Assignment | None, n: int) -> tuple[Any, np.ndarray]:
-    """A table of codes `[n, labels]` for values given for all rows or for each, and which cells were given."""
-    values = by_position(labels, assignment)
-    columns = [_column(label, values[i], n) if i in values else np.zeros(n) for i, label in enumerate(labels)]
-    table = namespace(columns).stack(columns, axis=1).astype(np.float32)
-    return table, np.broadcast_to(np.isin(np.arange(len(labels)), list(values)), table.shape)
-
-
-def _column(label: Label, value: Any, n: int) -> Any:
-    if np.shape(value) not in ((), (n,)):
-        raise QueryError(f"{label.name} has values of shape {np.shape(value)}: give one value, or {n} of them.")
-    if is_traced(value):
-        return jax.vmap(functools.partial(code_of, label))(jnp.broadcast_to(value, (n,)))
-    return np.broadcast_to(label.codes(np.atleast_1d(value).tolist()), (n,))

@@ -2,6 +2,7 @@
 
 import base64
 import html
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -9,12 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, UInt8
+from PIL import Image
 
 from causalgan_jax import sheets
-from causalgan_jax.arrays.chunks import is_traced
+from causalgan_jax.arrays.chunks import is_traced, namespace
+from causalgan_jax.controller.network import Controller
+from causalgan_jax.controller.rewiring import Edge
+from causalgan_jax.controller.sampling import Draw
 from causalgan_jax.errors import QueryError
+from causalgan_jax.files.paths import PathLike, as_path
 from causalgan_jax.labels.kinds import Categorical, Label
-from causalgan_jax.labels.names import position
+from causalgan_jax.labels.names import canonical, position
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +41,12 @@ class LabelValues(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         return list(self.values())[position(name, list(self))]
+
+    def __contains__(self, name: object) -> bool:
+        return canonical(name) in map(canonical, self)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return default if name not in self else self[name]  # noqa: SIM401
 
     def tree_flatten(self) -> tuple[list[Any], tuple[str, ...]]:
         return list(self.values()), tuple(self)
@@ -62,18 +74,35 @@ class Samples(struct.PyTreeNode):
     image_noise: Float[Array, "n noise"] | None = None
     images: UInt8[Array, "n side side channels"] | None = None
     origin: Origin | None = None
+    hidden: Float[Array, "n hidden"] | None = None  # hidden causes, then what the effect of each cut edge saw
+    cut: tuple[Edge, ...] = struct.field(pytree_node=False, default=())
+
+    @classmethod
+    def of_draw(cls, controller: Controller, drawn: Draw, intervened: Any, cut: tuple[Edge, ...] = ()) -> "Samples":
+        count, kept = len(controller.labels), len(controller.nodes) + len(cut)
+        codes, noise = (namespace(array).asarray(array) for array in (drawn.codes, drawn.noise))
+        hidden = codes[:, count:kept] if kept > count else None
+        return jax.device_put(
+            cls(controller.labels, codes[:, :count], intervened, noise[:, :count], hidden=hidden, cut=cut)
+        )
 
     @property
     def labels(self) -> LabelValues:
         """Each label's values, in the user's own units and words. Under `jit`, words are given by position."""
         codes = self.codes if is_traced(self.codes) else np.asarray(self.codes)
-        return LabelValues({label.name: _values(label, codes[..., i]) for i, label in enumerate(self.schema)})
+        return LabelValues({label.name: values_of(label, codes[..., i]) for i, label in enumerate(self.schema)})
 
     def to_dataframe(self) -> "pd.DataFrame":
         """The labels as a table, with a row for each individual."""
         import pandas as pd
 
         return pd.DataFrame({name: np.asarray(values) for name, values in self.labels.items()})
+
+    def save(self, folder: PathLike) -> None:
+        """Writes `images/*.png`, `labels.csv` and `sheet.png` in a new or empty folder, as `causalgan sample` does."""
+        from causalgan_jax.queries.sample_folder import write_samples
+
+        write_samples(as_path(folder), self.to_dataframe(), None if self.images is None else [np.asarray(self.images)])
 
     def caption(self, row: int) -> str:
         """One individual's labels, with those that were set marked as do(...)."""
@@ -86,11 +115,17 @@ class Samples(struct.PyTreeNode):
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Samples":
-        if isinstance(rows, int | np.integer):
-            rows = [range(len(self))[rows]]
         if isinstance(rows, str):
             raise QueryError(f"Samples are indexed by row: for a label, write .labels[{rows!r}].")
-        return jax.tree.map(lambda array: array[np.asarray(rows) if isinstance(rows, list) else rows], self)
+        if is_traced(rows):
+            rows = jnp.atleast_1d(rows)
+        elif not isinstance(rows, slice):
+            # NumPy checks the bounds, which JAX would clamp.
+            rows = np.asarray(rows)
+            rows = np.atleast_1d(np.arange(len(self))[rows if rows.size else rows.astype(int)])
+            if rows.ndim > 1:
+                raise IndexError("Samples take one row number, a slice, a mask or a flat list of row numbers.")
+        return jax.tree.map(lambda array: array[rows], self)
 
     def __repr__(self) -> str:
         images = None if self.images is None else self.images.shape
@@ -110,7 +145,7 @@ class Samples(struct.PyTreeNode):
         return f'<p>{len(figures)} of {len(self)}</p><div style="display:flex;flex-wrap:wrap">{"".join(figures)}</div>'
 
 
-def _values(label: Label, codes: Any) -> Any:
+def values_of(label: Label, codes: Any) -> Any:
     if not is_traced(codes):
         values = label.values(codes)
         return values if values.dtype.kind == "U" else jax.device_put(values)
@@ -118,3 +153,20 @@ def _values(label: Label, codes: Any) -> Any:
         return codes
     positions = codes.astype(int)
     return positions if isinstance(label.categories[0], str) else jnp.asarray(label.categories)[positions]
+
+
+def grid(rows: Mapping[str, Samples]) -> Image.Image:
+    """A sheet that compares images, with a captioned row for each entry.
+
+    Args:
+        rows: caption -> samples. A row shows up to 32; pass `samples[:8]` for fewer.
+
+    Returns:
+        A PIL image.
+    """
+    if not (isinstance(rows, Mapping) and rows):
+        raise QueryError('A grid needs rows: give a dict such as {"as is": samples}.')
+    for caption, samples in rows.items():
+        if not isinstance(samples, Samples) or samples.images is None or not len(samples):
+            raise QueryError(f"The row {caption!r} has no images: give samples that were drawn with them.")
+    return sheets.sheet([np.asarray(samples.images)[:SHOWN] for samples in rows.values()], list(map(str, rows)))

@@ -2,6 +2,8 @@
 
 import textwrap
 
+import numpy as np
+
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.evaluation.gaps import find_gaps
 from causalgan_jax.graph.dag import Graph
@@ -19,11 +21,20 @@ def summarise(graph: Graph, dataset: Dataset) -> str:
         lines.append(
             f"Images: {len(images.rows) - held_out:,} to train on, {held_out:,} held out; {side}x{side}, {colour}"
         )
+        if isinstance(images.window, tuple):
+            lines.append(f"Window: {images.window[0]:g}..{images.window[1]:g}, from black to white")
+        elif images.window:
+            lines.append("Window: each scan's own")
+    if dataset.groups is not None:
+        lines.append(f"Groups by {dataset.conventions.group}: {len(set(dataset.groups.tolist())):,}")
     lines.append("Labels, with their causes:")
     width = max(map(len, graph.names))
     for label, column, causes in zip(dataset.labels, dataset.codes.T, graph.to_dict().values(), strict=True):
         arrow = f"  <- {_short(', '.join(causes))}" if causes else ""
-        lines.append(f"  {label.name:{width}}  {label.kind:11}  {_short(label.summary(column))}{arrow}")
+        known = column[~np.isnan(column)]
+        unknown = f"; not known in {len(column) - len(known):,} rows" if len(known) < len(column) else ""
+        lines.append(f"  {label.name:{width}}  {label.kind:11}  {_short(label.summary(known))}{unknown}{arrow}")
+    lines += [f"  a hidden cause of {' and '.join(names)}" for names in graph.confounded()]
     if gaps := find_gaps(dataset.labels, dataset.codes):
         lines.append("Combinations that the data lacks:")
         lines += [

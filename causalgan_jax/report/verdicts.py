@@ -23,7 +23,13 @@ def describe_fit(check: Numbers) -> str:
     counted, notes = check["counted_total_variation"], []
     if check["binned"]:
         notes.append("continuous labels in bins")
-    if check["rows_checked"] < check["rows"]:
+    if check["groups"]:
+        notes.append(f"one row from each of {check['groups']:,} groups")
+    if check["filled_share"]:
+        notes.append(
+            f"the model itself filled {check['filled_share']:.0%} of the cells, which makes all these checks lenient"
+        )
+    if check["rows_checked"] < (check["groups"] or check["rows"]):
         notes.append(f"on {check['rows_checked']:,} of {check['rows']:,} rows")
     text = f"Label fit: total variation {check['total_variation']:.4f} from the data"
     text += f" ({'; '.join(notes)})" if notes else ""

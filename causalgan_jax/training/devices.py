@@ -1,20 +1,24 @@
 """Data parallelism. No other module knows how many devices or hosts there are."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 from jax import lax
 from jaxtyping import Array, Int
 
-from causalgan_jax.errors import CausalGanError, ConfigError, RunError
+from causalgan_jax.errors import ConfigError, Fault, RunError, may_pass
 from causalgan_jax.stage import Batch, Metrics, Stage, Tree, keys_for
 
 AXIS = "devices"
 MESSAGE_BYTES = 2048
+PATIENCE_MILLISECONDS = 7 * 24 * 3600 * 1000
+_BARRIERS = itertools.count()
 
 
 class Outcome(NamedTuple):
@@ -97,19 +101,23 @@ def to_host(tree: Tree) -> Tree:
 
 
 def on_first_host(action: Callable[[], object]) -> None:
-    """One host acts while the others wait. If it meets a user's mistake, all of them raise it."""
+    """One host acts while the others wait, for however long. If it fails, all of them do, and in the same way."""
     if jax.process_count() == 1:
         action()
         return
-    message = ""
+    failure = None
     if is_first_host():
         try:
             action()
-        except CausalGanError as error:
-            message = str(error)
-    message = _from_first_host(message)
+        except Exception as error:
+            failure = error
+    # A collective gives up on a late host within minutes. A dead one is noticed by its heartbeat.
+    ocp.multihost.get_jax_distributed_client().wait_at_barrier(f"causalgan-{next(_BARRIERS)}", PATIENCE_MILLISECONDS)
+    message = _from_first_host(f"{int(may_pass(failure))}{failure}" if failure else "")
+    if failure:
+        raise failure
     if message:
-        raise RunError(message)
+        raise (Fault if message[0] == "1" else RunError)(message[1:])
 
 
 def _from_first_host(text: str) -> str:

@@ -1,12 +1,15 @@
 """Which rows each step sees. That depends on the seed and the step alone, so there is no position to save."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.labels.balance import balanced_rows
+
+MAX_KNOWN_WEIGHT = 10
 
 
 class Feed:
@@ -34,18 +37,23 @@ class Feed:
 
     @classmethod
     def of_images(cls, dataset: Dataset, batch_size: int, seed: int, *, balanced: bool = False) -> "Feed":
-        """The training split's `pixels` and `codes`. When `balanced`, an epoch repeats those with rare values."""
+        """The training split's `pixels`, their `codes` with gaps filled, and a weight for the cells that are `known`.
+
+        When `balanced`, an epoch repeats the images with rare values.
+        """
         assert dataset.images is not None
         training = np.flatnonzero(~dataset.images.held_out)
         if balanced:
             training = training[balanced_rows(dataset.labels, dataset.codes[dataset.images.rows[training]])]
+        rows, known = dataset.images.rows[training], ~np.isnan(dataset.codes)
         columns = {
             "pixels": (dataset.images.pixels, training),
-            "codes": (dataset.codes, dataset.images.rows[training]),
+            "codes": (dataset.filled, rows),
+            "known": ((known / known[rows].mean(0).clip(1 / MAX_KNOWN_WEIGHT)).astype(np.float32), rows),
         }
         return cls(columns, batch_size, seed)
 
-    def epoch(self, name: str, limit: int | None = None, part: tuple[slice, ...] = ()) -> np.ndarray:
+    def epoch(self, name: str, limit: int | None = None, part: tuple[Any, ...] = ()) -> np.ndarray:
         """One column of all examples, shuffled; or that `part` of each of the first few."""
         array, rows = self._columns[name]
         return array[rows[self._order(0)[:limit]], *part]

@@ -10,6 +10,7 @@ import numpy as np
 from etils import epath
 
 from causalgan_jax.errors import Interrupted, RunError
+from causalgan_jax.files.mirror import Mirror
 from causalgan_jax.stage import Stage, Tree
 from causalgan_jax.training import devices
 from causalgan_jax.training.checkpoints import Checkpoints
@@ -30,7 +31,7 @@ class Job:
     steps: int
     steps_per_call: int
     checkpoints: Checkpoints | None = None
-    publish: Callable[[Tree, int], None] = lambda state, step: None  # on the first host, before each checkpoint
+    publish: Callable[[Tree, int], None] = lambda state, step: None  # on the first host, after each checkpoint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,21 +95,21 @@ class Loop:
     def _checkpoint(self, job: Job, progress: Progress, state: Tree, step: int) -> Tree:
         saved = devices.to_host(state)
         _require_finite(job, saved, step)
-
-        def publish() -> None:
-            job.publish(saved, step)
-            progress.flush()
-
-        devices.on_first_host(publish)
+        devices.on_first_host(progress.flush)
         if job.checkpoints:
             job.checkpoints.save(step, saved)
+        # Afterwards, so that a model always has a checkpoint behind it.
+        devices.on_first_host(lambda: job.publish(saved, step))
         return saved
 
     @contextlib.contextmanager
     def _profiler(self, job: Job, calls: int) -> Iterator[bool]:
         wanted = self.profile and calls == PROFILED_CALL and self.logs is not None and devices.is_first_host()
-        with jax.profiler.trace(f"{self.logs}/{job.name}") if wanted else contextlib.nullcontext():
-            yield wanted
+        if not (wanted and self.logs):
+            yield False
+            return
+        with contextlib.closing(Mirror(self.logs / job.name)) as mirror, jax.profiler.trace(mirror.local):
+            yield True
 
 
 def _require_finite(job: Job, tree: Tree, step: int) -> None:

@@ -9,6 +9,7 @@ from etils import epath
 from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
+from causalgan_jax.files.mirror import Mirror
 from causalgan_jax.files.whole import write_whole
 from causalgan_jax.log import LOG
 from causalgan_jax.training import devices
@@ -39,7 +40,8 @@ class Progress:
         self._writer = None
         if self._logs is not None:
             self._history = read_history(self._logs, name).query("step <= @first").to_dict("records")
-            self._writer = SummaryWriter(str(self._logs / name), purge_step=first + 1)
+            self._mirror = Mirror(self._logs / name)
+            self._writer = SummaryWriter(self._mirror.local, purge_step=first + 1)
         # A log file gets a line now and then, rather than ten a second.
         interval = 0.2 if sys.stderr.isatty() else 30
         self._bar = tqdm(
@@ -67,8 +69,10 @@ class Progress:
         if self._logs is not None and self._writer is not None and self._history:
             write_whole(self._logs / f"{self._name}.csv", pd.DataFrame(self._history).to_csv(index=False).encode())
             self._writer.flush()
+            self._mirror.upload()
 
     def close(self) -> None:
         self._bar.close()
         if self._writer is not None:
             self._writer.close()
+            self._mirror.close()

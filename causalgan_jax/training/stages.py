@@ -6,11 +6,13 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+from jaxtyping import Int
 from ml_collections import ConfigDict
 
 from causalgan_jax import sheets
-from causalgan_jax.controller import joint_critic, node_critics, sampling
+from causalgan_jax.controller import joint_critic, likelihood, node_critics, sampling
 from causalgan_jax.controller.network import Controller
+from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.files.whole import write_whole
 from causalgan_jax.gan.encoder import Encoder, encoder_stage
@@ -21,7 +23,6 @@ from causalgan_jax.gan.recipes import RECIPES
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.support import Support
 from causalgan_jax.model.definition import Model
-from causalgan_jax.model.file import write_model
 from causalgan_jax.queries import rendering
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.stage import Tree
@@ -34,24 +35,42 @@ CONTROLLER_STEPS_PER_CALL = 100
 PREVIEWS = 8192
 
 
+def chosen_rows(config: ConfigDict, dataset: Dataset, rows: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " fewer"]:
+    """Those of the rows from which the controller learns."""
+    return rows[~dataset.held_out[rows]] if config.controller.rows == "train" and dataset.held_out is not None else rows
+
+
 def train_controller(config: ConfigDict, graph: Graph, dataset: Dataset, run: RunFolder, loop: Loop) -> Model:
     settings = config.controller
     controller = Controller(graph, dataset.labels, settings.width)
-    if settings.recipe == "default":
-        stage = node_critics.node_critics_stage(controller, settings.steps, devices.average)
-        table, draws = node_critics.weighted_rows(dataset.codes, settings.batch_size), None
-    else:
+    codes = dataset.codes[chosen_rows(config, dataset, np.arange(len(dataset.codes)))]
+    table, draws = likelihood.weighted_rows(codes, settings.batch_size), None
+    if settings.recipe != "default":
         clipped = settings.recipe == "paper_clipped"
         stage = joint_critic.joint_critic_stage(controller, devices.average, clipped=clipped)
-        table, draws = {"codes": dataset.codes}, joint_critic.critic_updates(clipped)
-    support = Support.of_table(dataset.labels, dataset.codes)
+        table, draws = {"codes": codes[~np.isnan(codes).any(1)]}, joint_critic.critic_updates(clipped)
+    elif dataset.conventions.format_1:
+        stage = node_critics.node_critics_stage(controller, settings.steps, devices.average)
+    else:
+        completes = likelihood.needs_completing(controller, codes)
+        stage = likelihood.likelihood_stage(
+            controller, len(codes), settings.steps, devices.average, completes=completes
+        )
+    support, conventions = Support.of_table(dataset.labels, codes), Conventions.from_json(dataset.conventions.to_json())
 
     def model_of(state: Tree) -> Model:
-        return Model(controller, jax.device_put(state["controller"]["params"]), support, crop=config.data.crop)
+        return Model(
+            controller,
+            jax.device_put(state["controller"]["params"]),
+            support,
+            crop=config.data.crop,
+            fit=config.data.fit,
+            conventions=conventions,
+        )
 
     def publish(state: Tree, _: int) -> None:
         if not run.has_started("gan"):
-            write_model(model_of(state), run.path)
+            run.publish(model_of(state), 0)
 
     feed = Feed.of_table(table, settings.batch_size, config.seed, draws)
     job = Job(
@@ -81,6 +100,7 @@ def gan_job(config: ConfigDict, dataset: Dataset, model: Model, recipe: Recipe) 
         network,
         generator.clone(architecture=form),
         feed.epoch("codes"),
+        feed.epoch("known", PREVIEWS) > 0,
         feed.epoch("pixels", PREVIEWS, np.s_[:: size // 16, :: size // 16]),
         functools.partial(sampling.draw_under, model.controller, model.controller_params),
         settings.learning_rate,
@@ -88,7 +108,7 @@ def gan_job(config: ConfigDict, dataset: Dataset, model: Model, recipe: Recipe) 
         devices.average,
     )
 
-    model = model.replace(source_side=dataset.images.source_side if model.crop else None)
+    model = model.replace(source_side=dataset.images.source_side if model.crop else None, window=dataset.images.window)
 
     def model_of(state: Tree) -> Model:
         return model.replace(generator=generator, generator_params=jax.device_put(trained_generator(state)))
@@ -101,7 +121,7 @@ def train_gan(config: ConfigDict, dataset: Dataset, model: Model, run: RunFolder
 
     def publish(state: Tree, step: int) -> None:
         current = model_of(state)
-        write_model(current, run.path)
+        run.publish(current, step)
         sheet = sheets.grid(np.asarray(sample(current, n=64).images), f"step {step:,}")
         write_whole(run.figures / f"step_{step:07}.png", sheets.png(sheet))
 
@@ -123,7 +143,7 @@ def train_encoder(
     )
     # An encoder suits one generator and one schedule, so it starts anew when either changes.
     name = f"encoder-{gan_step}-{steps}"
-    devices.on_first_host(lambda: run.drop_checkpoints("encoder-*", but=name))
+    devices.on_first_host(lambda: run.drop_encoders(but=name))
     feed = Feed.of_images(dataset, config.gan.batch_size, config.seed)
     state, _ = loop.run(Job("encoder", stage, feed, steps, config.gan.steps_per_call, run.checkpoints(name)))
     return model.replace(encoder=encoder, encoder_params=jax.device_put(state["encoder"]["params"]))

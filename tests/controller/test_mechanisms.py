@@ -3,10 +3,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from causalgan_jax.controller.mechanisms import GumbelMax, Quantiles, Threshold
+from causalgan_jax.controller.mechanisms import GumbelMax, Threshold
+from causalgan_jax.controller.quantiles import Quantiles
+from causalgan_jax.controller.ranked import Ranked
+from causalgan_jax.labels.scale import Scale
 
 N = 30_000
+SPENT = np.random.default_rng(0).lognormal(size=5000).astype(np.float32) * (np.arange(5000) % 3 > 0)
 CASES = {
+    "a mass at zero": (Ranked(Scale.of_column(SPENT)), 0.0, 0.0),
+    "ranked range": (Ranked(Scale.of_column(SPENT)), 0.5, 2.0),
+    "whole numbers": (Ranked(Scale.of_column((3000 * SPENT).round(), whole=True)), 0.0, 4000.0),
+    "grade": (Ranked(Scale.of_levels(4)), 1.0, 1.0),
     "binary": (Threshold(), 1.0, 1.0),
     "categorical": (GumbelMax(4), 2.0, 2.0),
     "range": (Quantiles(10, 3), 10.5, 12.0),

@@ -30,7 +30,7 @@ def local_stage(setup: Setup) -> Stage:
     critics, side = setup.network.shared_critics(generator.architecture, False), generator.architecture.size
     offsets, neighbours = fit_offsets(encoding, setup.epoch), fit_neighbours(encoding, setup.epoch)
     centre, rate = encoding.mean_features(setup.epoch), setup.learning_rate or LEARNING_RATE
-    held = 1 - locality.freedom(encoding, setup.epoch[: len(setup.previews)], setup.previews)
+    held = 1 - locality.freedom(encoding, setup.epoch[: len(setup.previews)], setup.known, setup.previews)
     players = Players(optax.adam(rate, 0.0, 0.99), optax.adam(2 * rate, 0.0, 0.99), average)
 
     def init(key: Array) -> Tree:
@@ -58,18 +58,22 @@ def local_stage(setup: Setup) -> Stage:
         others = jax.vmap(encoding.other_codes)(stream(batch.keys[some], 3), codes[some])
         all_codes = jnp.concatenate([codes, jnp.where(changed, others, codes[some])])
         inputs = jnp.concatenate([noise, noise[some]]), encoding.features(all_codes)
+        # The discriminator is told the same labels of a generated picture as are known of its real counterpart.
+        shown = batch.data["known"][:, encoding.owner] > 0
         spill_weight = jnp.interp(batch.step, jnp.array(SPILL_STEPS), jnp.array([0, SPILL_WEIGHT]))
 
         def play(own: Tree, theirs: Tree) -> Played:
             # A pair shares the batch's statistics. With running ones, rescaling the weights would evade the penalty.
             drawn, drawing = generator.apply(own, *inputs, average, n, mutable="state")
             fake, seen = drawn[:n], locality.changes(drawn[:n][some], drawn[n:])
-            on_real, judging = critics.apply(theirs, real, encoding.features(real_codes) - centre, mutable="state")
-            on_fake, _ = critics.apply(theirs, fake, encoding.features(codes) - centre, mutable="state")
+            on_real, judging = critics.apply(
+                theirs, real, shown * (encoding.features(real_codes) - centre), mutable="state"
+            )
+            on_fake, _ = critics.apply(theirs, fake, shown * (encoding.features(codes) - centre), mutable="state")
             conditional, unconditional = interventions.discriminator_losses(on_real, on_fake, asked.intervened, average)
             terms = {
                 "discriminator": conditional,
-                "labeler": encoding.misfit(on_real.labeler + offsets(real_codes), real_codes).mean(),
+                "labeler": encoding.known_misfit(on_real.labeler + offsets(real_codes), batch.data),
                 "generator_realism": interventions.realism_loss(on_fake, rare),
                 "generator_labels": interventions.label_loss(encoding, on_fake.labeler, codes, offsets(codes), rare),
                 "spill": (changed @ held * locality.spill(seen, state["maps"].of(changed, side))).sum() * EVERY / n,

@@ -46,7 +46,7 @@ def mosaic_stage(setup: Setup) -> Stage:
             conditional, unconditional = interventions.discriminator_losses(on_real, on_fake, asked.intervened, average)
             terms = {
                 "discriminator": conditional,
-                "labeler": encoding.misfit(on_real.labeler + offsets(real_codes), real_codes).mean(),
+                "labeler": encoding.known_misfit(on_real.labeler + offsets(real_codes), batch.data),
                 "anti_labeler": encoding.misfit(on_fake.anti_labeler + offsets(codes), codes).mean(),
                 "generator_realism": interventions.realism_loss(on_fake, rare),
                 "generator_labels": interventions.label_loss(encoding, on_fake.labeler, codes, offsets(codes), rare),

@@ -42,7 +42,7 @@ def paper_stage(setup: Setup) -> Stage:
             (d_real, lr_real, _), judging = critics.apply(theirs, real, encoding.width, average, mutable="state")
             (d_fake, lr_fake, lg_fake), _ = critics.apply(theirs, fake, encoding.width, average, mutable="state")
             terms = {
-                "labeler": cross_entropy(lr_real, real_codes),
+                "labeler": encoding.known_misfit(lr_real, batch.data),
                 "anti_labeler": cross_entropy(lg_fake, codes),
                 "discriminator": (real_loss(d_real) + fake_loss(d_fake)).mean(),
                 "generator_realism": real_loss(d_fake).mean(),

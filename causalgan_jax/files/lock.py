@@ -1,6 +1,7 @@
-"""One trainer at a time in a run folder. Readers need no lock."""
+"""One writer at a time in a folder. Readers need no lock."""
 
 import contextlib
+import itertools
 import threading
 import time
 import uuid
@@ -10,13 +11,31 @@ import filelock
 from etils import epath
 
 from causalgan_jax.errors import RunError
+from causalgan_jax.files.paths import is_remote
+from causalgan_jax.log import LOG
 
 LOCK_FILE = ".lock"
 LEASE_SECONDS = 90
 
 
 def exclusive(folder: epath.Path) -> contextlib.AbstractContextManager[None]:
-    return lease(folder, LEASE_SECONDS) if "://" in str(folder) else _file_lock(folder)
+    return lease(folder, LEASE_SECONDS) if is_remote(folder) else _file_lock(folder)
+
+
+@contextlib.contextmanager
+def awaited(folder: epath.Path) -> Iterator[None]:
+    """`exclusive`, after waiting for however long another holds it."""
+    if not is_remote(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as held:
+        for attempt in itertools.count():
+            with contextlib.suppress(RunError):
+                held.enter_context(exclusive(folder))
+                break
+            if attempt == 0:
+                LOG.info(f"Waiting for another process that is at work in {folder}")
+            time.sleep(1)
+        yield
 
 
 def _taken(folder: epath.Path) -> RunError:
@@ -57,7 +76,7 @@ def lease(folder: epath.Path, seconds: float) -> Iterator[None]:
 
     def renew() -> None:
         while not done.wait(seconds / 6):
-            with contextlib.suppress(OSError):  # five more tries come before the lease runs out
+            with contextlib.suppress(Exception):  # five more tries come before the lease runs out
                 path.write_text(uuid.uuid4().hex)
 
     # Of two trainers that start together, the later writer wins.

@@ -1,0 +1,158 @@
+"""Doubting the graph: another one under the same generator, and which of several fits the data best."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+
+from causalgan_jax.config import SETTINGS
+from causalgan_jax.controller import refitting
+from causalgan_jax.controller.completion import abduct
+from causalgan_jax.controller.likelihood import require_discrete_confounding
+from causalgan_jax.controller.network import Controller
+from causalgan_jax.data.columns import read_codes, read_labels, with_scales
+from causalgan_jax.data.conventions import Conventions
+from causalgan_jax.data.splits import read_groups
+from causalgan_jax.errors import DataError, GraphError
+from causalgan_jax.graph import read_graph
+from causalgan_jax.graph.dag import Graph
+from causalgan_jax.labels.kinds import Label
+from causalgan_jax.labels.names import canonical, position
+from causalgan_jax.labels.support import Support
+from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.keys import split_key
+from causalgan_jax.queries.tables import table_of
+
+FOLDS = 2
+MAX_SCORED_ROWS = 20_000
+# Two fits of one graph differ by about this much, in nats for each row and numeric label.
+FITTING_NOISE = 0.002
+
+
+def with_graph(params: Model, graph: Any, labels: Any, *, key: Array | None = None) -> Model:
+    """The same generator and encoder under another graph. Only the controller is fitted, in seconds.
+
+    Args:
+        params: a trained model.
+        graph: in any form that `config.graph` takes. It must hold the generator's labels, and may add others.
+        labels: the table to fit, as a DataFrame or a path.
+        key: a JAX key.
+
+    Returns:
+        A new model, which `save` can write.
+    """
+    graph = read_graph(graph)
+    own = {canonical(label.name): label for label in params.labels}
+    graph = dataclasses.replace(
+        graph, names=tuple(own[canonical(name)].name if canonical(name) in own else name for name in graph.names)
+    )
+    for label in params.generator.labels if params.generator else ():
+        if label.name not in graph.names:
+            raise GraphError(
+                f"The generator needs {label.name}, which the graph lacks: add it, if need be without an edge."
+            )
+    table = table_of(labels, graph.names)
+    old = [own[canonical(name)] for name in graph.names if canonical(name) in own]
+    new = [name for name in graph.names if canonical(name) not in own]
+    added, added_codes = (
+        read_labels(table, new, params.conventions)[:2] if new else ((), np.zeros((len(table), 0), np.float32))
+    )
+    found, codes = [*old, *added], np.hstack([read_codes(table, old, params.conventions), added_codes])
+    order = [position(name, [label.name for label in found]) for name in graph.names]
+    codes = np.ascontiguousarray(codes[:, order])
+    for index in np.flatnonzero(np.isnan(codes).all(0)):
+        raise DataError(f"No row of {table.name} has a value for {graph.names[index]}: fill it in.")
+    controller = _controller(graph, with_scales([found[index] for index in order], codes), params.controller.width)
+    weights = refitting.fit(controller, codes, split_key(key).labels)["controller"]["params"]
+    return params.replace(
+        controller=controller, controller_params=weights, support=Support.of_table(controller.labels, codes)
+    )
+
+
+def compare_graphs(table: Any, graphs: Mapping[str, Any], *, group: str = "", key: Array | None = None) -> pd.DataFrame:
+    """Ranks graphs by how likely they find rows that they were not fitted to.
+
+    Each is fitted to either half of the table and scored on the other. Graphs that claim the same independences cannot
+    be told apart by any data, whatever their scores.
+
+    Args:
+        table: a DataFrame or a path.
+        graphs: name -> graph. A label that only some of them have has no edge in the others.
+        group: the column that says which rows belong to one patient or person.
+        key: a JAX key.
+
+    Returns:
+        A row for each graph, best first: `log_likelihood` for each row, its `difference` from the best with that
+        difference's `standard_error`, whether it is `distinguishable` from the best, and a `verdict` in words.
+    """
+    if not isinstance(graphs, Mapping) or not graphs:
+        raise GraphError('There are no graphs to compare: give a dict such as {"mine": "A -> B", "yours": "A, B"}.')
+    read = {title: read_graph(graph) for title, graph in graphs.items()}
+    names = list({canonical(name): name for graph in read.values() for name in graph.names}.values())
+    read = {title: read_graph({name: [] for name in names} | graph.to_setting()) for title, graph in read.items()}
+    table = table_of(table, [*names, group] if group else names)
+    labels, codes, _ = read_labels(table, names, Conventions())
+    groups = read_groups(table, group) if group else np.arange(len(codes))
+    if groups.max() + 1 < 10 * FOLDS:
+        raise DataError(f"{table.name} has too few independent rows to compare graphs: give at least {10 * FOLDS}.")
+    folds = (np.random.default_rng(0).permutation(groups.max() + 1) % FOLDS)[groups]
+    scores = pd.DataFrame(
+        {title: _held_out(graph, labels, codes, folds, split_key(key).labels) for title, graph in read.items()}
+    ).dropna()
+    best = scores.mean().idxmax()
+    differences = scores.sub(scores[best], axis=0)
+    errors = np.sqrt(np.square((differences - differences.mean()).groupby(groups[scores.index]).sum()).sum()) / len(
+        scores
+    )
+    noise = FITTING_NOISE * (0.1 + sum(not label.discrete for label in labels))
+    result = pd.DataFrame({"log_likelihood": scores.mean(), "difference": differences.mean(), "standard_error": errors})
+    is_alike = pd.Series({title: _claims(graph) == _claims(read[best]) for title, graph in read.items()})
+    result["distinguishable"] = ~is_alike & (-result.difference > 2 * errors + noise)
+    result["verdict"] = np.select(
+        [result.index == best, is_alike, result.distinguishable],
+        [
+            "fits best",
+            f"claims the same independences as {best}: no data can tell them apart",
+            f"fits worse than {best}",
+        ],
+        f"this table cannot tell it from {best}",
+    )
+    return result.sort_values("log_likelihood", ascending=False, kind="stable").rename_axis("graph")
+
+
+def _controller(graph: Graph, labels: Sequence[Label], width: int) -> Controller:
+    require_discrete_confounding(graph, tuple(labels))
+    return Controller(graph, tuple(labels), width)
+
+
+def _held_out(
+    graph: Graph, labels: Sequence[Label], codes: np.ndarray, folds: np.ndarray, key: Array
+) -> Float[np.ndarray, " rows"]:
+    """NaN for the rows of a large table that are not scored."""
+    order = [position(name, [label.name for label in labels]) for name in graph.names]
+    controller = _controller(graph, [labels[index] for index in order], SETTINGS["controller.width"].default)
+    codes, scores = np.ascontiguousarray(codes[:, order]), np.full(len(codes), np.nan)
+    for fold in range(FOLDS):
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(folds == fold))[:MAX_SCORED_ROWS]
+        weights = refitting.fit(controller, codes[folds != fold], key)["controller"]["params"]
+        scores[rows] = abduct(controller, weights, codes[rows], key).log_weight
+    return scores
+
+
+def _claims(graph: Graph) -> Any:
+    """Equal for graphs that claim the same: their adjacencies and colliders (Verma and Pearl, 1990)."""
+    names = list(map(canonical, graph.names))
+    edges = {(names[cause], names[effect]) for effect, causes in enumerate(graph.parents) for cause in causes}
+    if graph.confounders:
+        return edges, {frozenset(names[index] for index in shared) for shared in graph.confounders}
+    adjacent = set(map(frozenset, edges))
+    pairs = (
+        (frozenset(names[i] for i in pair), names[effect])
+        for effect, causes in enumerate(graph.parents)
+        for pair in itertools.combinations(causes, 2)
+    )
+    return adjacent, {(pair, effect) for pair, effect in pairs if pair not in adjacent}

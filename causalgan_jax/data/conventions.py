@@ -1,0 +1,93 @@
+"""What the user has said of the table's values: `data.types`, `data.missing`, `data.blank` and `data.group`."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from causalgan_jax.errors import DataError, did_you_mean
+from causalgan_jax.labels.kinds import KINDS, Binary, Categorical, Label, Ordinal
+from causalgan_jax.labels.names import canonical, position, visible
+
+_ORDER_MARKS = {Ordinal.kind: "<", Categorical.kind: "|", Binary.kind: "|"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Conventions:
+    """Labels are named as the graph spells them, and "" stands for all of them."""
+
+    kinds: tuple[tuple[str, str], ...] = ()
+    listed: tuple[tuple[str, tuple[str, ...]], ...] = ()  # a label's values, in their order
+    missing: tuple[tuple[str, str], ...] = ()
+    blank: tuple[tuple[str, str], ...] = ()
+    group: str = ""
+    # A run of format 1 goes on without its partly labelled rows, and with its own types, words and window.
+    format_1: bool = False
+
+    @classmethod
+    def of(cls, settings: Any, names: Sequence[str], *, format_1: bool = False) -> "Conventions":
+        kinds, listed = [], []
+        for name, text in _pairs("types", settings.types, names):
+            if not name:
+                raise DataError(f"data.types cannot be read at {text!r}: write it as 'age=continuous'.")
+            kind, _, values = f"ordinal:{text}".partition(":") if re.match("[^:]*<", text) else text.partition(":")
+            if (kind := canonical(kind)) not in KINDS:
+                raise DataError(f"data.types has the unknown type {text!r}: {did_you_mean(text, KINDS)}")
+            kinds.append((name, kind))
+            if values:
+                listed.append((name, _listed(name, kind, values)))
+        missing, blank = (tuple(_pairs(key, getattr(settings, key, ""), names)) for key in ("missing", "blank"))
+        return cls(tuple(kinds), tuple(listed), missing, blank, getattr(settings, "group", "").strip(), format_1)
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Conventions":
+        missing, blank = (tuple(map(tuple, record.get(key, ()))) for key in ("missing", "blank"))
+        return cls(missing=missing, blank=blank, group=record.get("group", ""))
+
+    def to_json(self) -> dict[str, Any]:
+        """What a model needs to read another table like its own. Its labels hold the rest."""
+        return {"missing": self.missing, "blank": self.blank, "group": self.group}
+
+    def missing_texts(self, name: str) -> list[str]:
+        return [text for label, text in self.missing if label in (name, "")]
+
+    def types_setting(self, labels: Sequence[Label]) -> dict[str, str]:
+        """The `data.types` that gives these labels again."""
+        listed = dict(self.listed)
+        return {
+            label.name: f"{label.kind}:{_ORDER_MARKS[label.kind].join(listed[label.name])}"
+            if label.name in listed
+            else label.kind
+            for label in labels
+        }
+
+
+def _pairs(key: str, setting: Any, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    if hasattr(setting, "items"):
+        entries = [(str(name), value) for name, value in setting.items()]
+    else:
+        parts = (
+            setting
+            if isinstance(setting, list | tuple)
+            else re.split(r"[,;\n]", "" if setting is None else str(setting))
+        )
+        entries = [
+            (name, value) for part in parts if str(part).strip() for name, _, value in [str(part).rpartition("=")]
+        ]
+    for name, value in entries:
+        try:
+            label = names[position(name, names, DataError)] if name.strip() else ""
+        except DataError as error:
+            raise DataError(f"data.{key}: {error}") from None
+        values = [str(each).strip() for each in (value if isinstance(value, list | tuple) else [value])]
+        yield from ((label, text) for text in (["<".join(values)] if key == "types" else values))
+
+
+def _listed(name: str, kind: str, text: str) -> tuple[str, ...]:
+    values = tuple(map(visible, text.split(_ORDER_MARKS.get(kind, "\0"))))
+    if len(set(values)) < max(len(values), 2) or "" in values or (kind == Binary.kind and len(values) > 2):
+        raise DataError(
+            f"data.types cannot be read at {text!r}: list each value once, as '{name}=ordinal:low<medium<high' "
+            f"or '{name}=categorical:AA|Aa|aa'."
+        )
+    return values

@@ -1,0 +1,53 @@
+"""The model card that `save` writes, in the form that the Hugging Face hub shows."""
+
+import re
+import zlib
+
+import numpy as np
+from etils import epath
+
+from causalgan_jax.files.whole import write_whole
+from causalgan_jax.model.definition import Model
+
+CARD_FILE = "README.md"
+_OPENING = "---\nlibrary_name: causalgan-jax\ntags: [causal-inference, gan, jax]\n---\n"
+
+
+def write_card(model: Model, folder: epath.Path) -> None:
+    """A card that somebody wrote or changed stays as it is."""
+    path, text = folder / CARD_FILE, _card(model)
+    if not path.exists() or (old := path.read_bytes()) == _sealed(old.rpartition(b"<!--")[0]):
+        write_whole(path, _sealed(text.encode()))
+
+
+def _sealed(content: bytes) -> bytes:
+    return content + f"<!-- as written by save: {zlib.crc32(content):08x} -->\n".encode()
+
+
+def _card(model: Model) -> str:
+    def plain(text: str) -> str:
+        return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))
+
+    form = model.generator.architecture if model.generator else None
+    draws = f"labels and {form.size}x{form.size} images" if form else "labels, without images,"
+    rows = [
+        f"| {plain(label.name)} | {label.kind} | {plain(', '.join(causes))} |"
+        for label, causes in zip(model.labels, model.graph.to_dict().values(), strict=True)
+    ]
+    hidden = [f"\nA hidden cause is assumed for {plain(' and '.join(names))}." for names in model.graph.confounded()]
+    return "\n".join(
+        [
+            _OPENING,
+            "# A CausalGAN model\n",
+            f"It draws {draws} under conditions, interventions and counterfactuals. Its labels were fitted to "
+            f"{int(np.sum(model.support.counts)):,} rows.\n",
+            "```python\nimport causalgan_jax as cg\n",
+            'samples = cg.sample(cg.load("hf://OWNER/NAME"))  # or this folder\n```\n',
+            "| label | type | causes |\n| --- | --- | --- |",
+            *rows,
+            *hidden,
+            "\nIts causal answers hold only if this graph does. The file includes counts of the labels' "
+            "combinations and "
+            "each numeric label's distribution. Before sharing it, add the data's source and terms here.\n\n",
+        ]
+    )

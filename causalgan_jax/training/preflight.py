@@ -1,0 +1,59 @@
+"""What can be seen to be wrong before any training."""
+
+import itertools
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from causalgan_jax.arrays.memory import require_memory
+from causalgan_jax.controller.joint_critic import require_binary
+from causalgan_jax.controller.likelihood import require_discrete_confounding
+from causalgan_jax.data.dataset import Dataset
+from causalgan_jax.errors import ConfigError, DataError, warn
+from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.graph.dag import Graph
+from causalgan_jax.training import devices
+
+FLAT_SHARE = 0.02
+
+
+def check_sizes(config: ConfigDict, graph: Graph) -> None:
+    """The amounts are lower bounds: weights with their gradients and moments, and what a backward pass keeps."""
+    own, labels = config.controller, len(graph.names)
+    devices.require_shareable("controller.batch_size", own.batch_size)
+    _require(16 * labels * own.width**2, f"controller.width={own.width}")
+    _require(
+        labels * (800 + 16 * own.width) * own.batch_size / jax.device_count(), f"controller.batch_size={own.batch_size}"
+    )
+    if (gan := config.gan).steps:
+        devices.require_shareable("gan.batch_size", gan.batch_size)
+        widths, area = Architecture(config.data.size, 1, gan.width).widths, config.data.size**2
+        rows = gan.batch_size / jax.device_count()
+        _require(2 * 16 * 16 * sum(a * b for a, b in itertools.pairwise(widths)), f"gan.width={gan.width}")
+        _require(
+            8 * rows * area * gan.width,
+            f"gan.batch_size={gan.batch_size}, at gan.width={gan.width} and data.size={config.data.size},",
+        )
+        _require(rows * area * gan.steps_per_call, f"gan.steps_per_call={gan.steps_per_call}")
+
+
+def check_data(config: ConfigDict, graph: Graph, dataset: Dataset) -> None:
+    require_discrete_confounding(graph, dataset.labels)
+    if config.controller.recipe != "default":
+        require_binary(dataset.labels)
+        if graph.confounders or np.isnan(dataset.codes).any(1).all():
+            raise ConfigError(
+                "The paper's controller needs complete rows and no hidden cause: set controller.recipe=default."
+            )
+    if config.controller.rows == "train" and dataset.held_out is not None and dataset.held_out.all():
+        raise DataError("No row is in the training split: mark some as train, or set controller.rows=all.")
+    if (images := dataset.images) is not None and images.window and images.flat > FLAT_SHARE * len(images.rows):
+        warn(
+            f"{images.flat:,} of {len(images.rows):,} images are almost flat: look at the sheet of `check`, "
+            "and set data.window to LOW..HIGH, or to stored for each scan's own."
+        )
+
+
+def _require(needed: float, setting: str) -> None:
+    require_memory(needed, setting, ConfigError, on_device=True)
