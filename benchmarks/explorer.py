@@ -39,15 +39,9 @@ QUIET_FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
 TIMED_CHANGE = """
-const [fields, id, done] = arguments, panel = document.getElementById(id);
-const words = () => panel.textContent.replace(/\\s+/g, ""), before = words(), start = performance.now();
-new MutationObserver((_, observer) => {
-  if (words() === before) return;  // Gradio also touches a panel while it waits
-  observer.disconnect();
-  requestAnimationFrame(() => setTimeout(() => done((performance.now() - start) / 1000)));
-}).observe(panel, {subtree: true, childList: true, characterData: true});
-for (const [name, value] of Object.entries(fields)) field(name).form.elements[name].value = value;
-field("seed").dispatchEvent(new Event("change", {bubbles: true}));
+const [values, done] = arguments, start = performance.now();
+for (const [name, value] of Object.entries(values)) field(name).form.elements[name].value = value;
+ask().then(() => requestAnimationFrame(() => setTimeout(() => done((performance.now() - start) / 1000))));
 """
 
 
@@ -71,21 +65,24 @@ def open_browser() -> Iterator[webdriver.Chrome]:
 
 def visit(browser: webdriver.Chrome, address: str) -> None:
     browser.get(address)
-    WebDriverWait(browser, PATIENCE).until(
-        lambda _: browser.find_elements(By.CSS_SELECTOR, "body[data-connected] #python .cm-line")
-    )
+    WebDriverWait(browser, PATIENCE).until(lambda _: browser.find_elements(By.CSS_SELECTOR, "[data-state=current]"))
 
 
-def change(browser: webdriver.Chrome, fields: dict[str, str], panel: str = "comparison") -> float:
-    """Fills in the fields, and returns the seconds until the panel's text has followed."""
-    return browser.execute_async_script(TIMED_CHANGE, fields, panel)
+def change(browser: webdriver.Chrome, fields: dict[str, str]) -> float:
+    """Fills in the fields, and returns the seconds until the page has followed."""
+    return browser.execute_async_script(TIMED_CHANGE, fields)
 
 
-def save_screenshot(browser: webdriver.Chrome, path: Path) -> None:
-    height = browser.execute_script("return document.getElementById('python').getBoundingClientRect().bottom + scrollY")
-    size = {"width": WIDTH, "height": int(height) + 24, "deviceScaleFactor": 1, "mobile": False}
+def resize(browser: webdriver.Chrome, width: int, height: int) -> None:
+    size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setScrollbarsHidden", {"hidden": True})
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+
+def save_screenshot(browser: webdriver.Chrome, path: Path, width: int = WIDTH) -> None:
+    resize(browser, width, 800)
+    height = browser.execute_script("return document.getElementById('python').getBoundingClientRect().bottom + scrollY")
+    resize(browser, width, int(height) + 30)
     time.sleep(0.5)
     path.write_bytes(browser.get_screenshot_as_png())
 
@@ -149,7 +146,7 @@ def main() -> None:
             report("a combination seen before", [change(browser, fields) for fields in asked])
             report("a new seed", [change(browser, {"seed": str(seed)}) for seed in range(1, 6)])
             edits = [{f"edit-{i}": label.text(label.showcase()[-1])} for i, label in enumerate(model.labels)]
-            report("a counterfactual", [change(browser, fields, "counterfactual") for fields in edits])
+            report("a counterfactual", [change(browser, fields) for fields in edits])
             if model.encoder is not None:
                 report("an uploaded photograph", [time_photograph(browser, model)])
             change(browser, showcase(explorer))

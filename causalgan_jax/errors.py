@@ -87,6 +87,8 @@ def may_pass(error: BaseException | None) -> bool:
     if isinstance(error, CausalGanError):
         cause = error.__cause__ or error.__context__
         return isinstance(cause, OSError | CausalGanError) and _is_outage(cause)
+    if getattr(error, "code", None) in (400, 401, 403, 404):  # a bucket's refusal, as gcsfs reports it
+        return False
     return not isinstance(error, OSError) or _is_outage(error)
 
 

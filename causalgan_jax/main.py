@@ -37,7 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         cure = "run the same command again" if may_pass(error) else "check the path, its permissions and the free space"
         LOG.error(error if isinstance(error, CausalGanError) else f"{error}: {cure}.")
         return FAULT if may_pass(error) else MISTAKE
-    except Exception:
+    except Exception as error:
+        if not may_pass(error):
+            LOG.error(f"{error}: check the address and your credentials.")
+            return MISTAKE
         # Python's own status for this is 1, on which a launcher gives up.
         traceback.print_exc()
         return FAULT

@@ -15,21 +15,26 @@ from causalgan_jax.controller.completion import filled
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.data.load import load_dataset
 from causalgan_jax.errors import ConfigError, warn
+from causalgan_jax.evaluation.fid import fid_scores
+from causalgan_jax.evaluation.findings import Finding
 from causalgan_jax.evaluation.graph_check import check_graph
+from causalgan_jax.evaluation.inception import load_inception
 from causalgan_jax.evaluation.judge_training import default_steps, obtain_judge
 from causalgan_jax.evaluation.measures import measure_fully, measure_quickly
+from causalgan_jax.evaluation.monitor import Monitor
 from causalgan_jax.evaluation.realism import MIN_IMAGES
 from causalgan_jax.evaluation.split_check import split_difference
 from causalgan_jax.files.paths import PathLike
+from causalgan_jax.gan.recipes import DEFAULT_RECIPES
 from causalgan_jax.graph import read_graph
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.model.definition import Model
 from causalgan_jax.model.file import load
 from causalgan_jax.model.formats import MODEL_FILE
 from causalgan_jax.report.data_summary import summarise
+from causalgan_jax.report.descriptions import describe_graph_check, headline
 from causalgan_jax.report.figures import write_figures, write_graph
 from causalgan_jax.report.files import REPORT_FILE, read_metrics, write_report
-from causalgan_jax.report.verdicts import describe_graph_check, headline
 from causalgan_jax.training import devices, preflight, stages
 from causalgan_jax.training.cluster import join_cluster
 from causalgan_jax.training.loop import Loop
@@ -75,7 +80,7 @@ def train(
             devices.on_first_host(lambda: write_graph(graph, run.figures))
             gan_step = 0
             if config.gan.steps:
-                model, gan_step = stages.train_gan(config, dataset, model, run, loop)
+                model, gan_step = stages.train_gan(config, dataset, model, run, loop, Monitor(dataset, run).watch)
                 model = stages.train_encoder(config, dataset, model, gan_step, run, loop)
             elif run.has_started("gan"):
                 return load(run.path)
@@ -90,6 +95,8 @@ def evaluate(
     *,
     n: int = 2000,
     dinov2: PathLike = "facebook/dinov2-small",
+    fid: int = 0,
+    inception: PathLike = "timm/inception_v3.tv_in1k",
     labels: pd.DataFrame | None = None,
     images: np.ndarray | None = None,
 ) -> dict[str, Any]:
@@ -99,6 +106,8 @@ def evaluate(
         workdir: the run folder.
         n: how many generated images are compared with as many real ones.
         dinov2: the network in whose features they are compared: a model hub name or a folder.
+        fid: how many generated images an Inception FID and KID take. The custom is 50,000; 0 leaves them out.
+        inception: their network: a model hub name, a folder or a safetensors file.
         labels: needed again if the run was trained on a table from memory.
         images: likewise.
 
@@ -107,9 +116,12 @@ def evaluate(
     """
     if not isinstance(n, numbers.Integral) or n < MIN_IMAGES:
         raise ConfigError(f"n={n!r} cannot work: give a whole number of images, at least {MIN_IMAGES}.")
+    if not isinstance(fid, numbers.Integral) or fid < 0 or 0 < fid < MIN_IMAGES:
+        raise ConfigError(f"fid={fid!r} cannot work: give 0, or a whole number of images such as 50000.")
     join_cluster()
     run = RunFolder(workdir)
     config, model = run.config(), load(workdir)
+    network = load_inception(os.fspath(inception)) if fid and model.generator else None
     subject, has_images = _subject(config, run), model.generator is not None
     dataset = load_dataset(
         config.data,
@@ -133,6 +145,9 @@ def evaluate(
         found = measure_fully(
             model, dataset, judge, flip=config.data.flip, n=int(n), dinov2=os.fspath(dinov2), is_demo=is_demo
         )
+        if network and dataset.images:
+            say("Measuring the FID")
+            found.findings["fid"] = Finding(fid_scores(model, dataset.images, network, n=int(fid)))
         write_report(run, subject, _check_graph(config, dataset, model), found, write_figures(model, run.figures))
         for reason in found.missing:
             say(reason)
@@ -151,6 +166,8 @@ def prepare(
 ) -> Dataset:
     """Reads the data, as the `run` always has, after and with every check that can be made before training."""
     preflight.check_sizes(config, graph)
+    recipe = run.recipe(config) if run else DEFAULT_RECIPES[-1] if config.gan.recipe == "default" else config.gan.recipe
+    preflight.check_networks(config, recipe, has_started=bool(run and run.has_started("gan")))
     settings, format_1 = (run.data_settings(config, graph), run.began_in() == 1) if run else (config.data, False)
     dataset = load_dataset(
         settings, graph.names, with_images=config.gan.steps > 0, labels=labels, images=images, format_1=format_1
@@ -208,4 +225,8 @@ def _subject(config: ConfigDict, run: RunFolder) -> dict[str, Any]:
 
 
 def _announce(run: RunFolder) -> None:
-    say(f"{headline(read_metrics(run))}\nThe report is {run.path / REPORT_FILE}, and the figures are in {run.figures}")
+    metrics = read_metrics(run)
+    for verdict in metrics.get("verdicts", ()):
+        if verdict["level"] != "not measured":
+            say(f"{verdict['question']} {verdict['level'].capitalize()}.")
+    say(f"{headline(metrics)}\nThe report is {run.path / REPORT_FILE}, and the figures are in {run.figures}")

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Trains on GPU nodes, one task for each GPU. Shortly before the time limit it saves and queues itself again.
+# After a crash it starts again, up to MAX_RESTARTS (3) times in one allocation.
 #
 #   sbatch [SBATCH OPTIONS] launch/slurm.sh ARGS...
 #   launch/slurm.sh --dry-run ARGS...
@@ -37,23 +38,31 @@ if [[ -z ${SLURM_JOB_ID:-} ]]; then
   exit 2
 fi
 
-out_of_time=false
+out_of_time=false cancelled=false
 # scancel passes the signal to the tasks themselves, and not to this script.
 trap 'out_of_time=true; scancel --signal=TERM "$SLURM_JOB_ID" || true' USR1
 # On cancellation or preemption Slurm signals the tasks too. Stay until they have saved.
-trap : TERM
+trap 'cancelled=true' TERM
 
-# In the background, because bash runs no trap while a command is in the foreground.
-"${command[@]}" &
-step=$!
-while kill -0 "$step" 2>/dev/null; do
-  wait "$step" || true
+for ((restarts = 0; ; restarts++)); do
+  # In the background, because bash runs no trap while a command is in the foreground.
+  "${command[@]}" &
+  step=$!
+  while kill -0 "$step" 2>/dev/null; do
+    wait "$step" || true
+  done
+  status=0
+  wait "$step" || status=$?
+
+  # 0 is a finished run; 1 and 2 are mistakes, which another try would repeat.
+  if $cancelled || ((status <= 2)); then
+    break
+  elif $out_of_time; then
+    scontrol requeue "$SLURM_JOB_ID"
+    break
+  elif ((status == 130 || status == 143 || restarts >= ${MAX_RESTARTS:-3})); then
+    break
+  fi
+  echo "The run failed with status $status; starting it again." >&2
 done
-status=0
-wait "$step" || status=$?
-
-# 0 is a finished run; 1 and 2 are mistakes, which another try would repeat.
-if $out_of_time && ((status > 2)); then
-  scontrol requeue "$SLURM_JOB_ID"
-fi
 exit "$status"

@@ -96,7 +96,7 @@ create_pod() {
 }
 
 install_package() {
-  local package=${PACKAGE:-} files=("$launch_folder/tpu_worker.sh")
+  local package=${PACKAGE:-} files=("$launch_folder/tpu_worker.sh" "$launch_folder/../requirements.txt")
   if [[ -z $package ]]; then
     package=$scratch/causalgan_checkout.tar.gz
     tar -czf "$package" -C "$launch_folder/.." --exclude=__pycache__ \

@@ -30,7 +30,8 @@ install_package() {
   python3 -m pip install --quiet --user uv
   rm -rf "$root/venv"
   python3 -m uv venv --python 3.12 "$root/venv"
-  python3 -m uv pip install --no-cache --python "$root/venv/bin/python" \
+  # Pinned, so that a pod which was preempted comes back with the same JAX. tpu.sh has copied the file.
+  python3 -m uv pip install --no-cache --python "$root/venv/bin/python" --constraint requirements.txt \
     "causalgan-jax[gcs] @ $package" "jax[tpu]"
 }
 

@@ -1,11 +1,14 @@
-"""Controllers with random weights, and their distributions worked out without the library's inference."""
+"""Controllers with random or fitted weights, and their distributions worked out without our inference."""
 
 import itertools
+import tempfile
 
 import jax
 import numpy as np
 from scipy import special
 
+import causalgan_jax as cg
+from causalgan_jax.config import from_flat
 from causalgan_jax.controller.network import Controller
 from causalgan_jax.graph import read_graph
 from causalgan_jax.labels.kinds import Binary
@@ -24,6 +27,13 @@ def random_model(graph, seed=0, kinds=(), strength=1.0):
     values = [range(len(label.categories)) if label.discrete else [0] for label in labels]
     seen = np.array(list(itertools.islice(itertools.product(*values), 4096)))
     return Model(controller, params, Support(seen, np.full(len(seen), 100)))
+
+
+def fitted(table, graph, folder=None, group="", **controller):
+    config = from_flat({"graph": graph, "gan.steps": 0, "checkpoint_every": 10**6, "data.group": group})
+    config.controller.update({"steps": 1500} | controller)
+    with tempfile.TemporaryDirectory() as scratch:
+        return cg.train(config, folder or scratch, labels=table)
 
 
 def random_dag(size, seed, density=0.5):

@@ -125,6 +125,8 @@ def _evaluate(values: flags.FlagValues) -> None:
     _workdir(values)
     flags.DEFINE_integer("n", 2000, "images to compare with real ones", flag_values=values)
     flags.DEFINE_string("dinov2", "facebook/dinov2-small", "a model hub name or a folder", values)
+    flags.DEFINE_integer("fid", 0, "images for an Inception FID and KID, by custom 50000", flag_values=values)
+    flags.DEFINE_string("inception", "timm/inception_v3.tv_in1k", "a model hub name, a folder or a file", values)
 
 
 def _edit(values: flags.FlagValues) -> None:

@@ -103,7 +103,8 @@ def probability(controller: Controller, params: Tree, given: Evidence, both: Evi
         top, bottom = (jnp.exp(found.tables[1] - below.log_evidence) for found in (above, below))
         error = jnp.where(possible, (top - ratio * bottom).std() / PARTICLES**0.5, 0)
     value = jnp.exp(jnp.minimum(jnp.subtract(above.log_evidence, below.log_evidence), 0))
-    return Probability(jnp.where(given.contradictions.any(), jnp.nan, value * possible), error, below)
+    is_void = given.contradictions.any() | jnp.isnan(both.low).any()
+    return Probability(jnp.where(is_void, jnp.nan, value * possible), error, below)
 
 
 def _is_massless(node: Node, low: Array, high: Array) -> Any:

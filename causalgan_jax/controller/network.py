@@ -17,7 +17,7 @@ from causalgan_jax.arrays.chunks import namespace
 from causalgan_jax.controller.imposed import Imposed
 from causalgan_jax.controller.mechanisms import GumbelMax, Mechanism, Threshold
 from causalgan_jax.controller.quantiles import Quantiles
-from causalgan_jax.controller.ranked import Ranked
+from causalgan_jax.controller.ranked import Ranked, bin_log_masses
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Label, Ordinal
 from causalgan_jax.labels.scale import Scale
@@ -178,12 +178,16 @@ class Controller:
         return jax.vmap(self.apply, in_axes=(0, 0, None))(params, self.wiring, codes)
 
     def log_masses(self, outputs: Float[Array, "nodes n outputs"], codes: Columns) -> Columns:
-        """The log-probability of each node's code."""
+        """The log-probability of each node's code or, where a bin holds several, of its bin."""
         masses = jnp.zeros(codes.shape)
         for mechanism, members in self.groups.items():
-            own = np.array(members)
-            each = jax.vmap(lambda outputs, codes, m=mechanism: m.log_mass(outputs[:, : m.outputs], codes, codes))
-            masses = masses.at[own].set(each(outputs[own], codes[own]))
+            if not isinstance(mechanism, Ranked):
+                own = np.array(members)
+                each = jax.vmap(lambda outputs, codes, m=mechanism: m.log_mass(outputs, codes, codes))
+                masses = masses.at[own].set(each(outputs[:, :, : mechanism.outputs][own], codes[own]))
+        if ranked := {i: node.mechanism for i, node in enumerate(self.nodes) if isinstance(node.mechanism, Ranked)}:
+            own, widest = np.array(list(ranked)), max(mechanism.outputs for mechanism in ranked.values())
+            masses = masses.at[own].set(bin_log_masses(list(ranked.values()), outputs[own, :, :widest], codes[own]))
         return masses
 
     def node_outputs(self, params: Tree, index: Int[Array, ""], codes: Columns) -> Float[Array, "n outputs"]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -55,28 +56,22 @@ class Ranked(Mechanism):
 
     def log_mass(self, outputs: Outputs, low: Values, high: Values) -> Values:
         """A single value with no mass of its own counts as one row of the nearest bin."""
-        if low is not high:
-            return jax.nn.logsumexp(self._log_chances(outputs) + self._overlaps(low, high)[2], axis=1)
-        # The same for single values, at a fraction of the cost.
-        start, end = self._rows_below(low, inclusive=False), self._rows_below(low, inclusive=True)
-        own = self._bin(start)
-        log_share = jnp.log(jnp.where(end > start, end - start, 1) / jnp.diff(self._edges)[own])
-        return (
-            jnp.where(own[:, None] == np.arange(len(self.scale.starts))[None], self._log_chances(outputs), 0).sum(1)
-            + log_share
-        )
+        return jax.nn.logsumexp(self._log_chances(outputs) + self._overlaps(low, high)[2], axis=1)
 
     @functools.cached_property
     def _edges(self) -> Float[np.ndarray, " bins+1"]:
         return self.scale.below[[*self.scale.starts, -1]]
 
-    def _log_chances(self, outputs: Outputs) -> Float[Array, "n bins"]:
-        ranks = ((self._edges[:-1] + self._edges[1:]) / (2 * self._edges[-1]))[None]
-        scores = ndtri(ranks)
+    @functools.cached_property
+    def _basis(self) -> Float[np.ndarray, "2+smooth bins"]:
+        """For each bin: the log of its rows, its highest value, and then what the smooth outputs multiply."""
+        ranks = (self._edges[:-1] + self._edges[1:]) / (2 * self._edges[-1])
         bumps = np.maximum(1 - np.abs((BUMPS - 1) * ranks - np.arange(BUMPS)[:, None]), 0)
-        bell = scores**2 - jnp.square((scores - outputs[:, :1]) * jnp.exp(outputs[:, 1:2].clip(-5, 5)))
-        free = jnp.dot(outputs[:, 2:SMOOTH], bumps, precision="highest") + outputs[:, SMOOTH:]
-        return jax.nn.log_softmax(np.log(np.diff(self._edges))[None] + bell / 2 + free)
+        highs = np.array(self.scale.highs)[np.array([*self.scale.starts[1:], 0]) - 1]
+        return np.array([np.log(np.diff(self._edges)), highs, ndtri(ranks), ndtri(ranks) ** 2, *bumps], np.float32)
+
+    def _log_chances(self, outputs: Outputs) -> Float[Array, "n bins"]:
+        return jax.nn.log_softmax(_logits(self._basis, outputs))
 
     def _overlaps(self, low: Values, high: Values) -> tuple[Float[Array, "n bins"], ...]:
         """The part of each bin that lies within the bounds: where it starts and ends, and the log of its share."""
@@ -126,5 +121,26 @@ class Ranked(Mechanism):
         return tuple(jnp.asarray(np.asarray(column, np.float32))[index] for column in columns)
 
 
+def bin_log_masses(
+    mechanisms: Sequence[Ranked], outputs: Float[Array, "nodes n outputs"], codes: Float[Array, "nodes n"]
+) -> Float[Array, "nodes n"]:
+    """The log-probability of each code's bin. One program for all labels is several times faster to train."""
+    bases = np.zeros((len(mechanisms), 2 + SMOOTH, outputs.shape[2] - SMOOTH), np.float32)
+    bases[:, 0], bases[:, 1] = -1e9, np.inf
+    for basis, mechanism in zip(bases, mechanisms, strict=True):
+        bins = len(mechanism.scale.starts)
+        basis[:, :bins], basis[1, bins - 1] = mechanism._basis, np.inf
+    own = (codes[..., None] > bases[:, 1:2]).sum(2, keepdims=True) == np.arange(bases.shape[2])[None, None]
+    # Without the barrier, XLA works the softmax out again for each use of its slope.
+    logits = jax.lax.optimization_barrier(jax.vmap(_logits)(bases, outputs))
+    return jnp.where(own, logits, 0).sum(2) - jax.nn.logsumexp(logits, axis=2)
+
+
+def _logits(basis: Any, outputs: Outputs) -> Float[Array, "n bins"]:
+    sharpness = jnp.exp(2 * outputs[:, 1:2].clip(-4.5, 4.5))
+    smooth = jnp.concatenate([outputs[:, :1] * sharpness, (1 - sharpness) / 2, outputs[:, 2:SMOOTH]], axis=1)
+    return basis[:1] + jnp.dot(smooth, basis[2:], precision="highest") + outputs[:, SMOOTH:]
+
+
 def _place(edges: Any, values: Values, side: str) -> Int[Array, " n"]:
-    return jnp.searchsorted(edges, values, side=side, method="scan_unrolled")
+    return jnp.searchsorted(edges, values, side=side, method="scan")

@@ -64,7 +64,7 @@ def folder_source(folder: epath.Path, names: Sequence[str]) -> Source:
 
 
 def _stylegan_table(path: epath.Path) -> Table | None:
-    """The dataset.json of a folder or zip. A class is the column `label`, and a vector `label_0`, `label_1` and so on."""
+    """The dataset.json of a folder or zip. A class is the column `label`; a vector, `label_0`, `label_1` and on."""
     source = f"{path}/dataset.json"
     try:
         if path.is_dir():

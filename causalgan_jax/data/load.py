@@ -27,7 +27,7 @@ from causalgan_jax.data.table_files import read_table
 from causalgan_jax.data.tfds import tfds_source
 from causalgan_jax.data.windows import read_window
 from causalgan_jax.errors import DataError, warn
-from causalgan_jax.files.paths import is_remote
+from causalgan_jax.files.paths import as_path, is_remote
 
 
 def load_dataset(
@@ -132,7 +132,7 @@ def _source(settings: Any, names: Sequence[str], labels: pd.DataFrame | None) ->
 def _path(setting: str) -> epath.Path:
     if str(setting).startswith(("http://", "https://")):
         raise DataError(f"{setting} is a web address: download it, and give the local path.")
-    return epath.Path(setting).expanduser()
+    return as_path(setting) if is_remote(setting) else epath.Path(setting).expanduser()
 
 
 def _images(

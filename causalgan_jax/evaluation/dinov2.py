@@ -5,7 +5,6 @@ import functools
 import json
 import math
 
-import huggingface_hub
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,12 +12,12 @@ import safetensors.numpy
 from etils import epath
 from jaxtyping import Array, Float, UInt8
 
-from causalgan_jax.errors import CausalGanError, ConfigError, DataError
+from causalgan_jax.errors import ConfigError, DataError
+from causalgan_jax.evaluation.weights import WeightsError, fetch
 
 Weights = dict[str, Array]
 
 _FILES = ("config.json", "model.safetensors")
-_HUB_TIMEOUT_SECONDS = 10
 _IMAGES_PER_CHUNK = 16
 # The ImageNet statistics, with which the model was trained.
 _PIXEL_MEAN = 255 * np.array([0.485, 0.456, 0.406], np.float32).reshape(1, 1, 1, 3)
@@ -45,10 +44,6 @@ _LAYER_NAMES = (
     "layer_scale2.lambda1",
     *(f"{part}.{kind}" for part in _LAYER_PARTS for kind in ("weight", "bias")),
 )
-
-
-class WeightsError(CausalGanError):
-    """Pretrained weights cannot be fetched or read."""
 
 
 @jax.tree_util.register_dataclass
@@ -92,7 +87,7 @@ class Dinov2:
 def load_dinov2(source: str) -> Dinov2:
     """Loads a hub model such as `facebook/dinov2-small`, or a folder that holds its two files."""
     folder = epath.Path(source)
-    paths = [folder / name if folder.is_dir() else _fetch(source, name) for name in _FILES]
+    paths = [folder / name if folder.is_dir() else fetch(source, name, _FILES) for name in _FILES]
     try:
         config = json.loads(paths[0].read_text())
         if config["model_type"] != "dinov2" or config.get("use_swiglu_ffn"):
@@ -110,23 +105,6 @@ def load_dinov2(source: str) -> Dinov2:
         raise WeightsError(
             f"{source!r} holds no usable DINOv2 model ({type(error).__name__}: {error}); "
             f"it needs the {' and '.join(_FILES)} of dinov2-small, -base or -large."
-        ) from error
-
-
-def _fetch(model: str, name: str) -> epath.Path:
-    """The file in the hub's cache, downloaded first if need be."""
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(model, name)
-        if isinstance(cached, str):
-            return epath.Path(cached)
-        # A download retries for minutes when there is no network. This asks once.
-        url = huggingface_hub.hf_hub_url(model, name)
-        huggingface_hub.get_hf_file_metadata(url, timeout=_HUB_TIMEOUT_SECONDS)
-        return epath.Path(huggingface_hub.hf_hub_download(model, name))
-    except Exception as error:  # The hub's HTTP library, and so its errors, change between releases.
-        raise WeightsError(
-            f"{model!r} is no folder and could not be fetched from the model hub ({type(error).__name__}); "
-            f"check the name and the network, or name a folder with {' and '.join(_FILES)}."
         ) from error
 
 

@@ -18,11 +18,17 @@ def frechet_distance(a: Embeddings, b: Embeddings) -> float:
     Small sets score too high, so compare only at equal sample counts.
     """
     a, b = _checked(a, b, at_least=2)
-    root_a, root_b = _covariance_root(a), _covariance_root(b)
+    return frechet_between(a.mean(0), np.cov(a, rowvar=False), b.mean(0), np.cov(b, rowvar=False))
+
+
+def frechet_between(
+    mean_a: np.ndarray, covariance_a: np.ndarray, mean_b: np.ndarray, covariance_b: np.ndarray
+) -> float:
+    root_a, root_b = _root(covariance_a), _root(covariance_b)
     # These singular values sum to tr (A B)^(1/2), and stay real when a covariance is singular.
     overlap = np.linalg.norm(root_a.T @ root_b, "nuc")
     spread = np.sum(root_a**2) + np.sum(root_b**2) - 2 * overlap
-    return max(float(np.sum((a.mean(axis=0) - b.mean(axis=0)) ** 2) + spread), 0.0)
+    return max(float(np.sum((mean_a - mean_b) ** 2) + spread), 0.0)
 
 
 def kernel_distance(a: Embeddings, b: Embeddings) -> float:
@@ -65,9 +71,9 @@ def _checked(a: Embeddings, b: Embeddings, *, at_least: int) -> tuple[Embeddings
     return a, b
 
 
-def _covariance_root(points: Embeddings) -> Float[np.ndarray, "dim dim"]:
+def _root(covariance: Float[np.ndarray, "dim dim"]) -> Float[np.ndarray, "dim dim"]:
     """A matrix R for which R R^T is the covariance."""
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(points, rowvar=False)))
+    variances, axes = np.linalg.eigh(np.atleast_2d(covariance))
     return axes * np.sqrt(np.maximum(variances, 0))
 
 

@@ -10,7 +10,7 @@ from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.evaluation import realism
 from causalgan_jax.evaluation.copying import nearest_training_images
 from causalgan_jax.evaluation.demo_truth import true_counterfactuals
-from causalgan_jax.evaluation.dinov2 import WeightsError, load_dinov2
+from causalgan_jax.evaluation.dinov2 import load_dinov2
 from causalgan_jax.evaluation.edits import editing
 from causalgan_jax.evaluation.effects import largest_contrasts
 from causalgan_jax.evaluation.findings import MAX_LABELS, Embed, Finding
@@ -20,6 +20,7 @@ from causalgan_jax.evaluation.obedience import obedience
 from causalgan_jax.evaluation.real_images import RealImages, thumbnails
 from causalgan_jax.evaluation.unseen import unseen_combinations
 from causalgan_jax.evaluation.variety import variety
+from causalgan_jax.evaluation.weights import WeightsError
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.training.progress import say

@@ -22,7 +22,13 @@ def obedience(model: Model, read: Read, real: RealImages, *, per_label: int, max
         judge_score = (
             scores.balanced(label, truth[known, index], seen_in_real[known, index])[1] if known.any() else None
         )
-        each[label.name] = {"measure": measure, "generated": score, "real": judge_score}
+        each[label.name] = {
+            "measure": measure,
+            "generated": score,
+            "real": judge_score,
+            "skill": scores.skill(label, asked, score),
+            "skill_real": scores.skill(label, truth[known, index], judge_score),
+        }
     discrete = [entry for entry in each.values() if entry["measure"] == "agreement"]
     return Finding(
         {

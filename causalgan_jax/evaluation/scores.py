@@ -21,6 +21,17 @@ def balanced(label: Label, truth: Column, seen: Column) -> tuple[str, float | No
     return "agreement", float(np.mean(rates)) if len(rates) > 1 else None
 
 
+def skill(label: Label, truth: Column, score: float | None) -> float | None:
+    """A `balanced` score on one scale for all kinds: 0 for the best blind guess, and 1 for no error."""
+    if score is None:
+        return None
+    if label.discrete:
+        chance = 1 / len(np.unique(truth))
+        return (score - chance) / (1 - chance)
+    blind = float(np.abs(truth - np.median(truth)).mean())
+    return 1 - score / blind if blind else None
+
+
 def f1(label: Label, truth: Column, seen: Column) -> tuple[str, float | None]:
     """F1 of a binary label's second value, its mean over the true categories, or the mean error."""
     if not label.discrete:

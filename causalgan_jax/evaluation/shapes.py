@@ -41,4 +41,4 @@ def compare_shapes(
     bars = {
         side: np.add.reduceat(shares, starts).round(5).tolist() for side, shares in (("data", own), ("model", theirs))
     }
-    return numbers | {"histogram": {"from": ticks, **bars}}
+    return numbers | {"histogram": {"from": ticks, "has_tail": len(values) > BARS, **bars}}

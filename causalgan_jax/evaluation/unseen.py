@@ -31,6 +31,7 @@ def unseen_combinations(model: Model, read: Read, codes: CodeTable, *, n: int) -
         entries.append(
             {
                 "combination": gap.text(labels),
+                "labels": [labels[index].name for index in asked],
                 "rows": gap.rows,
                 "rows_expected": gap.expected,
                 "seen": rates[0],

@@ -2,38 +2,37 @@
 
 import base64
 import functools
+import html
 import io
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import numpy as np
 from PIL import Image
 
 from causalgan_jax import sheets
-from causalgan_jax.explorer.figures import COUNTED
-from causalgan_jax.explorer.question import LARGEST_SEED, SHOWN
-from causalgan_jax.explorer.uploads import MAX_UPLOAD_BYTES
+from causalgan_jax.explorer.figures import COUNTED, usual_range
+from causalgan_jax.explorer.question import LARGEST_SEED, SHOWN, is_ordered
+from causalgan_jax.explorer.uploads import MAX_UPLOAD_BYTES, Upload
 from causalgan_jax.explorer.view import View
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.framing import square_of
 from causalgan_jax.report.graph_drawing import draw_graph
 
 
-class Panels(NamedTuple):
-    """The parts of the page that follow its controls."""
+def panels(model: Model, view: View) -> dict[str, str]:
+    """The parts of the page that follow its controls, by their ids."""
+    return {
+        "graph": _graph(model.graph, tuple(view.question.do), tuple(view.question.given)),
+        "comparison": render("comparison", view=view, model=model),
+        "counterfactual": render("counterfactual", edit=view.edit, known=view.question.known, model=model),
+        "python": html.escape(view.python),
+    }
 
-    graph: str
-    comparison: str
-    counterfactual: str
 
-
-def panels(model: Model, view: View) -> Panels:
-    do, given = (view.question.do, view.question.given) if view.question else ({}, {})
-    return Panels(
-        _graph(model.graph, tuple(do), tuple(given)),
-        render("comparison", view=view, model=model),
-        render("counterfactual", edit=view.edit, model=model),
-    )
+def photograph(model: Model, upload: Upload) -> str:
+    return render("photograph", photo=upload.photo, box=square_of(model, upload.photo)) if upload.photo else ""
 
 
 def render(template: str, **values: Any) -> str:
@@ -66,9 +65,9 @@ def _statement(values: dict[str, Any]) -> str:
 
     def clause(name: str, value: Any) -> str:
         if not isinstance(value, tuple):
-            return f"{name} = {value}"
-        low, high = value
-        return ("" if low is None else f"{low:.10g} ≤ ") + name + ("" if high is None else f" ≤ {high:.10g}")
+            return f"{name} = {value:.10g}" if isinstance(value, float) else f"{name} = {value}"
+        low, high = (f"{end:.10g}" if isinstance(end, float) else end for end in value)
+        return ("" if low is None else f"{low} ≤ ") + name + ("" if high is None else f" ≤ {high}")
 
     return ", ".join(clause(name, value) for name, value in values.items())
 
@@ -84,3 +83,4 @@ _TEMPLATES.filters.update(
     address=_address, photo_address=_photo_address, picture=sheets.picture, on_host=np.asarray, statement=_statement
 )
 _TEMPLATES.globals.update(COUNTED=COUNTED, SHOWN=SHOWN, LARGEST_SEED=LARGEST_SEED, MAX_UPLOAD_BYTES=MAX_UPLOAD_BYTES)
+_TEMPLATES.globals.update(usual_range=usual_range, is_ordered=is_ordered)

@@ -29,8 +29,8 @@ def choosing(question: Question) -> list[str]:
     return [f"before = {question.source}[{question.row}]"]
 
 
-def encoding(file_name: str) -> list[str]:
-    return [f"before = cg.encode(params, [{file_name!r}], key=key)"]
+def encoding(file_name: str, question: Question) -> list[str]:
+    return [f"before = cg.encode(params, [{file_name!r}], labels={question.known!r}, key=key)"]
 
 
 def editing(question: Question) -> list[str]:

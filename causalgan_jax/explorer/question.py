@@ -1,11 +1,12 @@
 """What the page's controls ask, in the user's own words and units."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from causalgan_jax.errors import QueryError
-from causalgan_jax.labels.kinds import Continuous, Label
+from causalgan_jax.labels.kinds import LARGEST, Continuous, Count, Label, Ordinal
 
 SHOWN = 24  # individuals on each side
 LARGEST_SEED = 2**31 - 1
@@ -16,46 +17,85 @@ class Question(NamedTuple):
     do: dict[str, Any]
     given: dict[str, Any]
     edit: dict[str, Any]  # what is set in the counterfactual
+    known: dict[str, Any]  # what is true of a photograph
     source: str  # of the individual who is edited
     row: int
     seed: int
+    problems: dict[str, str]  # by field; those fields are left out of the question
 
     def sides(self) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
         """Each side's `do` and `given`: the question as asked, and the same values merely observed."""
         return {"left": (self.do, self.given), "right": ({}, self.do | self.given)}
 
 
+def is_ordered(label: Label) -> bool:
+    return isinstance(label, Continuous | Ordinal)
+
+
 def read_question(labels: tuple[Label, ...], fields: Mapping[str, str]) -> Question:
-    """The fields are `mode-I`, `value-I` and `edit-I` for the label at position I, `source`, `row` and `seed`."""
-    do, given, edit = {}, {}, {}
+    """Beside `source`, `row` and `seed`, the label at position I has `mode-I`, `value-I`, `edit-I` and `known-I`.
+
+    An ordered one is observed from `low-I` to `high-I`.
+    """
+    form = _Form(fields)
+    do, given, edit, known = {}, {}, {}, {}
+    source = fields["source"] if fields.get("source") in SOURCES else SOURCES[0]
     for index, label in enumerate(labels):
-        mode, text = fields.get(f"mode-{index}"), fields.get(f"value-{index}", "")
+        mode = fields.get(f"mode-{index}")
         if mode == "set":
-            do[label.name] = _value(label, text)
+            do[label.name] = form.value(label, f"value-{index}", required=True)
         elif mode == "observed":
-            given[label.name] = _range(label, text) if isinstance(label, Continuous) else _value(label, text)
-        if text := fields.get(f"edit-{index}", "").strip():
-            edit[label.name] = _value(label, text)
-    source = fields.get("source", SOURCES[0])
-    if source not in SOURCES:
-        raise QueryError(f"No individual comes from {source!r}: choose from {', '.join(SOURCES)}.")
-    row, seed = _whole_number(fields, "row", SHOWN - 1), _whole_number(fields, "seed", LARGEST_SEED)
-    return Question(do, given, edit, source, row, seed)
+            given[label.name] = (
+                form.range(label, index) if is_ordered(label) else form.value(label, f"value-{index}", required=True)
+            )
+        edit[label.name] = form.value(label, f"edit-{index}")
+        if source == "photograph":
+            known[label.name] = form.value(label, f"known-{index}")
+    do, given, edit, known = ({k: v for k, v in own.items() if v is not None} for own in (do, given, edit, known))
+    row, seed = form.whole_number("row", SHOWN - 1), form.whole_number("seed", LARGEST_SEED)
+    return Question(do, given, edit, known, source, row, seed, form.problems)
 
 
-def _value(label: Label, text: str) -> Any:
-    code = label.code(text)
-    return code if isinstance(label, Continuous) else label.categories[int(code)]
+class _Form:
+    """Reads a field as None if it is empty or wrong, and notes what is wrong."""
 
+    def __init__(self, fields: Mapping[str, str]) -> None:
+        self._fields = fields
+        self.problems: dict[str, str] = {}
 
-def _range(label: Continuous, text: str) -> float | tuple[float | None, ...]:
-    """An open end is None, since the `repr` of infinity is no Python expression."""
-    low, high = label.bounds(text)
-    return low if low == high else tuple(end if math.isfinite(end) else None for end in (low, high))
+    def value(self, label: Label, name: str, *, required: bool = False) -> Any:
+        if not (self._fields.get(name, "").strip() or required):
+            return None
+        if isinstance(label, Count):
+            return self._number(name, "a whole number, 0 or more", lambda number: number.is_integer() and number >= 0)
+        if isinstance(label, Continuous):
+            return self._number(name, f"a number, such as {label.text(label.mean)}", math.isfinite)
+        with contextlib.suppress(QueryError):
+            return label.categories[int(label.code(self._fields.get(name, "")))]
+        self.problems[name] = "Choose a value from the list."
+        return None
 
+    def range(self, label: Label, index: int) -> Any:
+        """An open end is None, since the `repr` of infinity is no Python expression."""
+        names = f"low-{index}", f"high-{index}"
+        low, high = ends = tuple(self.value(label, name) for name in names)
+        if self.problems.keys() & names:
+            return None
+        place: Callable[[Any], float] = label.code if label.discrete else float
+        if None not in ends and place(low) > place(high):
+            self.problems[names[1]] = "The upper end lies below the lower one."
+            return None
+        return low if low == high else ends
 
-def _whole_number(fields: Mapping[str, str], name: str, largest: int) -> int:
-    text = fields.get(name, "0").strip()
-    if not (text.isdecimal() and float(text) <= largest):
-        raise QueryError(f"The {name} cannot be {text!r}: give a whole number from 0 to {largest}.")
-    return int(text)
+    def whole_number(self, name: str, largest: int) -> int:
+        if name not in self._fields:
+            return 0
+        wanted = f"a whole number from 0 to {largest:,}"
+        return int(self._number(name, wanted, lambda number: number.is_integer() and 0 <= number <= largest) or 0)
+
+    def _number(self, name: str, wanted: str, is_allowed: Callable[[float], bool]) -> float | None:
+        with contextlib.suppress(ValueError):
+            if abs(number := float(self._fields.get(name, ""))) < LARGEST and is_allowed(number):
+                return number
+        self.problems[name] = f"Enter {wanted}."
+        return None

@@ -58,13 +58,10 @@ class Edit:
 
 @dataclasses.dataclass
 class View:
-    """If the controls cannot be read, there is no question, and the messages say why."""
-
-    question: Question | None = None
+    question: Question
     sides: dict[str, Side] = dataclasses.field(default_factory=dict)
     edit: Edit = dataclasses.field(default_factory=Edit)
     python: str = ""
-    messages: list[Message] = dataclasses.field(default_factory=list)
 
 
 class Explorer:
@@ -77,14 +74,8 @@ class Explorer:
         self._turn = threading.Lock()
 
     def view(self, fields: Mapping[str, str], upload: Upload = NO_UPLOAD) -> View:
-        view = View()
+        view = View(read_question(self.model.labels, fields))
         with self._turn:
-            with _reported(view.messages):
-                view.question = read_question(self.model.labels, fields)
-            if view.question is None:
-                return view
-            # Its warnings come again below, beside the answers that they concern.
-            view.messages.clear()
             for name, (do, given) in view.question.sides().items():
                 view.sides[name] = self._side(tuple(do.items()), tuple(given.items()), view.question.seed)
             view.edit = self._edit(view.question, view.sides, upload)
@@ -125,7 +116,7 @@ class Explorer:
         if question.source == "photograph":
             if upload.photo is None:
                 raise DataError(upload.problem)
-            return encode(self.model, [upload.photo], key=jax.random.key(question.seed))
+            return encode(self.model, [upload.photo], question.known, key=jax.random.key(question.seed))
         samples = sides[question.source].samples
         if samples is None:
             raise QueryError(f"The {question.source} side has no samples: choose another individual.")
@@ -136,7 +127,7 @@ class Explorer:
         lines += python_lines.sampling(question, [name for name, side in view.sides.items() if side.figures])
         if view.edit.after is not None:
             if question.source == "photograph":
-                lines += python_lines.encoding(upload.name)
+                lines += python_lines.encoding(upload.name, question)
             else:
                 lines += python_lines.choosing(question)
             lines += python_lines.editing(question)

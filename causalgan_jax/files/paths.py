@@ -5,6 +5,9 @@ import os
 from collections.abc import Iterator
 
 from etils import epath
+from etils.epath import backend
+
+from causalgan_jax.errors import RunError
 
 PathLike = str | os.PathLike[str]
 
@@ -12,7 +15,19 @@ PathLike = str | os.PathLike[str]
 def as_path(folder: PathLike) -> epath.Path:
     """An absolute path, which Orbax insists on, or a gs:// address."""
     text = os.fspath(folder)
+    if text.startswith("gs://"):
+        _forget_listings(text)
     return epath.Path(text if "://" in text else os.path.abspath(os.path.expanduser(text)))
+
+
+def _forget_listings(address: str) -> None:
+    """gcsfs would keep a folder's listing for ever, and so miss what other processes write."""
+    try:
+        listings = backend.fsspec_backend.fs(address).dircache
+    except ImportError:
+        raise RunError(f"{address} is in a bucket, which needs pip install 'causalgan-jax[gcs]'.") from None
+    listings.use_listings_cache = False
+    listings.clear()
 
 
 def is_remote(path: PathLike) -> bool:

@@ -1,4 +1,4 @@
-"""Stride-2 convolutions that are fast on every back end, with one layout of weights.
+"""Convolutions that are fast on every back end, with one layout of weights.
 
 `down` halves an image and `up`, its transpose, doubles it. XLA's CPU back end is quick at a plain strided
 convolution, but some of the gradients that autodiff derives from it run fifty times slower. So on the CPU
@@ -33,6 +33,11 @@ def up(y: Small, kernel: Kernel, *, native: bool) -> Large:
     return _cpu_up(y, kernel)
 
 
+def same(x: Float[Array, "n h w i"], kernel: Float[Array, "k k i o"], *, native: bool) -> Float[Array, "n h w o"]:
+    """A convolution of stride 1 with SAME padding, for a kernel of odd side."""
+    return _native_same(x, kernel) if native else _cpu_same(x, kernel)
+
+
 def pointwise(x: Float[Array, "n h w i"], matrix: Float[Array, "i o"], *, native: bool) -> Float[Array, "n h w o"]:
     """A 1x1 convolution."""
     return x @ matrix if native else _cpu_pointwise(x, matrix)
@@ -40,6 +45,10 @@ def pointwise(x: Float[Array, "n h w i"], matrix: Float[Array, "i o"], *, native
 
 def _native_down(x: Large, kernel: Kernel) -> Small:
     return lax.conv_general_dilated(x, kernel, (2, 2), "SAME", dimension_numbers=LAYOUT)
+
+
+def _native_same(x: Array, kernel: Array) -> Array:
+    return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=LAYOUT)
 
 
 def _padding(size: int) -> tuple[int, int]:
@@ -104,6 +113,16 @@ def _cpu_pointwise(x: Array, matrix: Array) -> Array:
     return _product(x, matrix).astype(x.dtype)
 
 
+@jax.custom_vjp
+def _cpu_same(x: Array, kernel: Array) -> Array:
+    return _native_same(x, _settled(kernel))
+
+
+def _same_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    return _cpu_same(slope, kernel[::-1, ::-1].swapaxes(2, 3)), _kernel_gradient(x, slope, len(kernel), stride=1)
+
+
 def _pointwise_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
     # Without the barrier, XLA works the slope out again inside a transposition, which is five times slower.
     x, matrix = saved
@@ -112,11 +131,12 @@ def _pointwise_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array
     return _product(slopes, matrix.T).reshape(x.shape).astype(x.dtype), summed.astype(matrix.dtype)
 
 
-def _kernel_gradient(x: Large, y: Small, size: int) -> Kernel:
+def _kernel_gradient(x: Large, y: Small, size: int, stride: int = 2) -> Kernel:
     """The correlation of a large image with a small one, summed over the batch."""
     # XLA puts a convolution into its one fast layout only outside loops, so that is done here, behind a barrier.
     x, y = _settled(x.transpose(3, 1, 2, 0)), _settled(y.transpose(1, 2, 0, 3))
-    sums = lax.conv_general_dilated(x, y, (1, 1), [_padding(size)] * 2, rhs_dilation=(2, 2), dimension_numbers=LAYOUT)
+    padding = [((size - stride) // 2, (size - stride + 1) // 2)] * 2
+    sums = lax.conv_general_dilated(x, y, (1, 1), padding, rhs_dilation=(stride, stride), dimension_numbers=LAYOUT)
     return _settled(sums).transpose(1, 2, 0, 3)
 
 
@@ -133,3 +153,4 @@ def _up_backward(saved: tuple[Small, Kernel], slope: Large) -> tuple[Small, Kern
 _cpu_down.defvjp(lambda x, kernel: (_cpu_down(x, kernel), (x, kernel)), _down_backward)
 _cpu_up.defvjp(lambda y, kernel: (_cpu_up(y, kernel), (y, kernel)), _up_backward)
 _cpu_pointwise.defvjp(lambda x, matrix: (_cpu_pointwise(x, matrix), (x, matrix)), _pointwise_backward)
+_cpu_same.defvjp(lambda x, kernel: (_cpu_same(x, kernel), (x, kernel)), _same_backward)

@@ -44,13 +44,20 @@ def off_support(asked: Asked, nearest: Codes) -> Bool[Array, " n"]:
     return asked.intervened.at[asked.candidates].min((nearest != asked.codes[asked.candidates]).any(1))
 
 
-def label_loss(encoding: Encoding, logits: Features, codes: Codes, offsets: Features, is_off_support: Array) -> Array:
+def label_loss(
+    encoding: Encoding,
+    logits: Features,
+    codes: Codes,
+    offsets: Features,
+    is_off_support: Array,
+    weights: Array | float = 1,
+) -> Array:
     """The labeler's cross-entropy, with a margin for values that the other labels make unlikely.
 
     The discriminator resists such a combination, so the generator would settle for the faintest smudge that passes.
     """
     margin = is_off_support[:, None] * (MARGIN_SHARE * offsets).clip(-MARGIN_LIMIT, MARGIN_LIMIT)
-    return jnp.maximum(encoding.misfit(logits, codes), encoding.misfit(logits + margin, codes)).mean()
+    return (weights * jnp.maximum(encoding.misfit(logits, codes), encoding.misfit(logits + margin, codes))).mean()
 
 
 def realism_loss(fake: Logits, is_off_support: Array) -> Array:

@@ -64,9 +64,10 @@ class Network(NamedTuple):
     """An architecture, as `gan.network` names it."""
 
     generator: type[Generator]
-    # The generator's kernel side and noise size under each conditioning.
+    # The generator's kernel side and noise size under each conditioning that it offers.
     sizes: dict[Conditioning, tuple[int, int]]
     # (pictures, centred features) -> Logits. It is built with or without an anti-labeler.
     shared_critics: Callable[[Architecture, bool], nn.Module]
     # (pictures, number of features, average) -> the logits of a discriminator, a labeler and an anti-labeler
-    separate_critics: Callable[[Architecture], nn.Module]
+    separate_critics: Callable[[Architecture], nn.Module] | None = None
+    gradient_penalty: float = 0  # the weight of R1 and R2 at 32 pixels, for critics that need them

@@ -35,6 +35,7 @@ class Setup(NamedTuple):
     learning_rate: float | None  # None for the recipe's own
     flip: bool
     average: Average
+    augment: bool = False
 
     def real_pictures(self, batch: Batch, keys: Array) -> Pictures:
         form, pixels = self.generator.architecture, batch.data["pixels"]
@@ -76,8 +77,8 @@ class Players(NamedTuple):
         return {
             "generator": learner(own["params"], self.generator),
             "critics": learner(theirs["params"], self.critics),
-            "generator_state": own["state"],
-            "critics_state": theirs["state"],
+            "generator_state": own.get("state", {}),
+            "critics_state": theirs.get("state", {}),
         }
 
     def update(

@@ -23,7 +23,8 @@ def from_parents(items: Iterable[tuple[Any, Any]]) -> nx.DiGraph:
             parents = [parents] if parents else []
         if not isinstance(parents, Iterable):
             raise GraphError(f"The parents of {name!r} are given as {parents!r}: give a list of names.")
-        if name == HIDDEN:
+        parents = list(parents)
+        if name == HIDDEN and parents and not any(isinstance(shared, str) for shared in parents):
             digraph.graph[HIDDEN] = [tuple(map(str, shared)) for shared in parents]
             continue
         digraph.add_node(str(name))

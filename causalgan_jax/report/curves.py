@@ -6,7 +6,7 @@ from etils import epath
 
 from causalgan_jax.training.progress import read_history
 
-STAGES = ("controller", "gan", "encoder", "judge")
+STAGES = ("controller", "gan", "monitor", "encoder", "judge")
 
 
 def draw_curves(logs: epath.Path) -> bytes | None:

@@ -8,6 +8,7 @@ from causalgan_jax.files.whole import write_whole
 from causalgan_jax.report.curves import draw_curves
 from causalgan_jax.report.figures import Figures
 from causalgan_jax.report.page import render_page
+from causalgan_jax.report.verdicts import verdicts
 from causalgan_jax.training.run_folder import RunFolder
 
 METRICS_FILE = "metrics.json"
@@ -23,6 +24,7 @@ def write_report(run: RunFolder, subject: Numbers, check: Numbers, evaluation: E
         "graph_check": check,
         **{name: finding.numbers for name, finding in evaluation.findings.items()},
     }
+    metrics["verdicts"] = verdicts(metrics)
     page = render_page(run.path.name, metrics, evaluation.findings, figures, draw_curves(run.logs))
     write_whole(run.path / REPORT_FILE, page.encode(errors="replace"))
     write_whole(run.path / METRICS_FILE, json.dumps(metrics, indent=1, allow_nan=False).encode())

@@ -6,7 +6,7 @@ import jinja2
 
 from causalgan_jax import sheets
 from causalgan_jax.evaluation.findings import Finding, Numbers
-from causalgan_jax.report import verdicts
+from causalgan_jax.report import descriptions
 from causalgan_jax.report.figures import Figures
 
 
@@ -28,7 +28,7 @@ def render_page(
         for measure, found in findings.items()
     }
     return environment.get_template("report.html").render(
-        name=name, metrics=metrics, sheets=drawn, figures=figures, curves=curves, verdicts=verdicts
+        name=name, metrics=metrics, sheets=drawn, figures=figures, curves=curves, descriptions=descriptions
     )
 
 

@@ -71,6 +71,14 @@ class Checkpoints:
         filled = {key: leaf if leaf is traverse_util.empty_node else arrays[key] for key, leaf in layout.items()}
         return steps[-1], serialization.from_state_dict(shapes, traverse_util.unflatten_dict(filled, sep="."))
 
+    def latest_arrays(self) -> dict[str, np.ndarray]:
+        """Those of the newest whole checkpoint, by dotted path. Nothing is changed, so it may be another run's."""
+        for step in reversed(self.steps()):
+            with _local_copy(self.folder / str(step)) as path:
+                if _is_whole(path):
+                    return dict(_checkpointer().restore(path))
+        return {}
+
     def keep(self, steps: list[int]) -> None:
         """Removes our other checkpoints, and nothing that somebody else put there."""
         for entry in self._entries():

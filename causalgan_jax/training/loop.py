@@ -32,6 +32,7 @@ class Job:
     steps_per_call: int
     checkpoints: Checkpoints | None = None
     publish: Callable[[Tree, int], None] = lambda state, step: None  # on the first host, after each checkpoint
+    prepare: Callable[[Tree], Tree] = lambda state: state  # changes the first state, in NumPy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Loop:
         # It runs once, and optimising it fully would take as long as compiling the step.
         init = jax.jit(job.stage.init, compiler_options={"xla_backend_optimization_level": 1})
         restored = job.checkpoints.restore(init.eval_shape(init_key)) if job.checkpoints else None
-        step, state = restored or (0, devices.to_host(init(init_key)))
+        step, state = restored or (0, job.prepare(devices.to_host(init(init_key))))
         if step >= job.steps:
             return state, step
         call = devices.parallel(job.stage, step_key, job.feed.batch_size)

@@ -12,10 +12,24 @@ from causalgan_jax.controller.likelihood import require_discrete_confounding
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import ConfigError, DataError, warn
 from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.gan.networks import NETWORKS
+from causalgan_jax.gan.recipes import RECIPES
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.training import devices
+from causalgan_jax.training.fine_tuning import source_model
 
 FLAT_SHARE = 0.02
+
+
+def check_networks(config: ConfigDict, recipe: str, *, has_started: bool) -> None:
+    if not (gan := config.gan).steps:
+        return
+    if RECIPES[recipe].conditioning not in NETWORKS[gan.network].sizes:
+        raise ConfigError(f"The {recipe} recipe cannot train gan.network={gan.network}: choose dcgan, or recipe=local.")
+    if gan.augment and recipe != "local":
+        raise ConfigError(f"The {recipe} recipe has no augmentation: set gan.augment=false, or gan.recipe=local.")
+    if gan.init_from and not has_started:
+        source_model(config)
 
 
 def check_sizes(config: ConfigDict, graph: Graph) -> None:

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from causalgan_jax.config import from_flat, to_flat
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.dataset import Dataset
-from causalgan_jax.errors import RunError
+from causalgan_jax.errors import RunError, warn
 from causalgan_jax.files import lock
 from causalgan_jax.files.paths import PathLike, as_path, is_remote, remove_if_empty
 from causalgan_jax.files.whole import remove_drafts, write_whole
@@ -30,6 +30,7 @@ from causalgan_jax.model.formats import FORMAT, MODEL_FILE, RECORD_FILE, current
 from causalgan_jax.training import devices
 from causalgan_jax.training.checkpoints import Checkpoints
 
+BEST = "best"
 # What cannot change once a stage has a checkpoint. Everything else may.
 FIXED = {
     "controller": (
@@ -40,7 +41,7 @@ FIXED = {
         "controller.batch_size",
         "controller.width",
     ),
-    "gan": ("data.size", "data.crop", "data.fit", "data.flip", "gan.network", "gan.width"),
+    "gan": ("data.size", "data.crop", "data.fit", "data.flip", "gan.network", "gan.width", "gan.augment"),
 }
 
 
@@ -87,6 +88,14 @@ class RunFolder:
         }
         if origin["reached"] >= ((self._model_header() or {}).get("origin") or origin)["reached"]:
             write_model(model, self.path, origin)
+
+    def keep_best(self, model: Model) -> None:
+        """Writes `best/`, unless the model that is there was put there by somebody else."""
+        origin, path = {"best_of": _identity(self._record() or {}, with_gan=True)}, self.path / BEST / MODEL_FILE
+        with contextlib.suppress(RunError):
+            if not path.exists() or read_arrays(path)[1].get("origin") == origin:
+                return write_model(model, path.parent, origin)
+        warn(f"{path} is not this run's, or cannot be written, so the best model is not kept: move it away.")
 
     def config(self) -> ConfigDict:
         """The settings of the latest training, with its graph as a dict of parents."""

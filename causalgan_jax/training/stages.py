@@ -28,6 +28,7 @@ from causalgan_jax.queries.questions import sample
 from causalgan_jax.stage import Tree
 from causalgan_jax.training import devices
 from causalgan_jax.training.feed import Feed
+from causalgan_jax.training.fine_tuning import started_from
 from causalgan_jax.training.loop import Job, Loop
 from causalgan_jax.training.run_folder import RunFolder
 
@@ -106,17 +107,23 @@ def gan_job(config: ConfigDict, dataset: Dataset, model: Model, recipe: Recipe) 
         settings.learning_rate,
         config.data.flip,
         devices.average,
+        settings.augment,
     )
-
     model = model.replace(source_side=dataset.images.source_side if model.crop else None, window=dataset.images.window)
 
     def model_of(state: Tree) -> Model:
         return model.replace(generator=generator, generator_params=jax.device_put(trained_generator(state)))
 
-    return Job("gan", recipe.stage(setup), feed, settings.steps, settings.steps_per_call), model_of
+    job = Job("gan", recipe.stage(setup), feed, settings.steps, settings.steps_per_call)
+    if settings.init_from:
+        job = dataclasses.replace(job, prepare=functools.partial(started_from, config, generator))
+    return job, model_of
 
 
-def train_gan(config: ConfigDict, dataset: Dataset, model: Model, run: RunFolder, loop: Loop) -> tuple[Model, int]:
+def train_gan(
+    config: ConfigDict, dataset: Dataset, model: Model, run: RunFolder, loop: Loop, watch: Callable[[Model, int], None]
+) -> tuple[Model, int]:
+    """`watch` is shown the model at each checkpoint."""
     job, model_of = gan_job(config, dataset, model, RECIPES[run.recipe(config)])
 
     def publish(state: Tree, step: int) -> None:
@@ -124,6 +131,7 @@ def train_gan(config: ConfigDict, dataset: Dataset, model: Model, run: RunFolder
         run.publish(current, step)
         sheet = sheets.grid(np.asarray(sample(current, n=64).images), f"step {step:,}")
         write_whole(run.figures / f"step_{step:07}.png", sheets.png(sheet))
+        watch(current, step)
 
     state, step = loop.run(dataclasses.replace(job, checkpoints=run.checkpoints("gan"), publish=publish))
     return model_of(state), step

@@ -1,22 +1,15 @@
 """Stage 1 on tables drawn from known causal models."""
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
+from known_models import fitted
 from scipy import stats
 
 import causalgan_jax as cg
-from causalgan_jax.config import from_flat
 from causalgan_jax.data import demo
 
 N = 20_000
-
-
-def fit(table, graph, folder, **controller):
-    config = from_flat({"graph": graph, "gan.steps": 0, "checkpoint_every": 10**6})
-    config.controller.update(controller)
-    return cg.train(config, folder, labels=table)
 
 
 def test_the_demo_recovers_its_counts_and_the_papers_contrast(tiny_model):
@@ -45,7 +38,7 @@ def mixed(tmp_path_factory):
         }
     )
     graph = "x -> y, x -> ill, site -> dose"
-    return table, fit(table, graph, tmp_path_factory.mktemp("mixed"))
+    return table, fitted(table, graph, tmp_path_factory.mktemp("mixed"))
 
 
 def test_a_linear_effect_is_recovered_and_does_not_run_backwards(mixed):
@@ -69,12 +62,11 @@ def test_a_counterfactual_keeps_each_individuals_noise(mixed):
     assert (after.labels["ill"] >= before.labels["ill"]).all()
 
 
-# The gap between the west's peaks swallows a knot, and with it two pieces of 3.3% each.
-@pytest.mark.parametrize(("site", "limit"), [("north", 0.05), ("south", 0.05), ("west", 0.066)])
-def test_skewed_bounded_and_two_peaked_shapes(mixed, site, limit):
+@pytest.mark.parametrize("site", ["north", "south", "west"])
+def test_skewed_bounded_and_two_peaked_shapes(mixed, site):
     table, model = mixed
     ours = cg.intervene(model, {"site": site}, n=N).labels["dose"]
-    assert stats.ks_2samp(ours, table.dose[table.site == site]).statistic < limit
+    assert stats.ks_2samp(ours, table.dose[table.site == site]).statistic < 0.015
 
 
 def test_probabilities_of_ranges_and_categories(mixed):
@@ -92,11 +84,8 @@ def test_doubtful_continuous_questions_draw_warnings(mixed):
     _, model = mixed
     with pytest.warns(cg.CausalGanWarning, match="outside the observed range"):
         cg.intervene(model, {"x": 9})
-    # With a thousandth of its noise, y all but reveals x, and few samples of x suit it.
-    weights = jax.tree.map(np.array, model.controller_params)
-    weights["params"]["last"]["bias"][model.graph.names.index("y"), 1] += np.log(1e-3)
     with pytest.warns(cg.CausalGanWarning, match="carry the evidence's weight"):
-        cg.condition(model.replace(controller_params=weights), {"y": 1.0})
+        cg.condition(model, {"y": float(mixed[0].y.max()), "ill": False})
 
 
 @pytest.mark.parametrize("recipe", ["paper", "paper_clipped"])
@@ -104,10 +93,10 @@ def test_the_papers_joint_critic_learns(recipe, tmp_path):
     rng = np.random.default_rng(0)
     a = rng.random(N) < 0.7
     table = pd.DataFrame({"a": a, "b": rng.random(N) < np.where(a, 0.2, 0.7)})
-    model = fit(table, "a -> b", tmp_path, recipe=recipe, steps=2000, batch_size=32)
+    model = fitted(table, "a -> b", tmp_path, recipe=recipe, steps=2000, batch_size=32)
     assert cg.probability(model, {"a": 1, "b": 0}) == pytest.approx(0.56, abs=0.1)  # 0.25 at the start
 
 
 def test_the_papers_controller_refuses_other_kinds(tmp_path):
     with pytest.raises(cg.ConfigError, match="binary labels only"):
-        fit(pd.DataFrame({"a": np.linspace(0, 1, 50)}), "a", tmp_path, recipe="paper")
+        fitted(pd.DataFrame({"a": np.linspace(0, 1, 50)}), "a", tmp_path, recipe="paper")

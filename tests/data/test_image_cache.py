@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from causalgan_jax.data import source
+from causalgan_jax.data import cache, source
 from causalgan_jax.data.cache import cache_folder
-from causalgan_jax.data.pixels import ImageReader, cached_pixels
+from causalgan_jax.data.pixels import ImageReader, Preparation, cached_pixels
 from causalgan_jax.errors import CausalGanWarning, DataError
 
-SHAPE = {"size": 4, "crop": None, "channels": 1}
+SHAPE = Preparation(size=4, crop=None, channels=1)
 
 
 @pytest.fixture
@@ -86,22 +86,22 @@ def test_a_passing_failure_is_not_remembered(tmp_path):
         return plain(at)
 
     with pytest.warns(CausalGanWarning, match="network trouble"):
-        cached_pixels(numbered(5, flaky), tmp_path, **SHAPE)
-    assert len(cached_pixels(numbered(5), tmp_path, **SHAPE).array) == 5
+        cached_pixels(numbered(5, flaky), tmp_path, SHAPE)
+    assert len(cached_pixels(numbered(5), tmp_path, SHAPE).array) == 5
 
 
 @pytest.mark.parametrize("suffix", ["pixels", "json"])
 def test_a_damaged_entry_is_built_again(suffix, tmp_path):
-    cached_pixels(numbered(5), tmp_path, **SHAPE)
+    cached_pixels(numbered(5), tmp_path, SHAPE)
     os.truncate(next(tmp_path.glob(f"*.{suffix}")), 7)
-    assert cached_pixels(numbered(5), tmp_path, **SHAPE).array[:, 0, 0, 0].tolist() == [0, 1, 2, 3, 4]
+    assert cached_pixels(numbered(5), tmp_path, SHAPE).array[:, 0, 0, 0].tolist() == [0, 1, 2, 3, 4]
 
 
 def test_builders_at_the_same_time_decode_once(tmp_path):
     opened = []
     pictures = numbered(300, lambda at: opened.append(at) or plain(at))
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
-        results = list(pool.map(lambda _: cached_pixels(pictures, tmp_path, **SHAPE), range(3)))
+        results = list(pool.map(lambda _: cached_pixels(pictures, tmp_path, SHAPE), range(3)))
     assert sorted(opened) == list(range(300))
     for pixels in results:
         np.testing.assert_array_equal(pixels.array[:, 0, 0, 0], np.arange(300) % 256)
@@ -110,7 +110,7 @@ def test_builders_at_the_same_time_decode_once(tmp_path):
 KILLED_BUILD = """
 import os, pathlib, signal, sys
 from PIL import Image
-from causalgan_jax.data.pixels import ImageReader, cached_pixels
+from causalgan_jax.data.pixels import ImageReader, Preparation, cached_pixels
 
 def picture(at):
     if at == 900:
@@ -118,16 +118,16 @@ def picture(at):
     return Image.new("L", (4, 4), 255)
 
 pictures = ImageReader("a test", ["name"] * 1000, "stamp", picture)
-cached_pixels(pictures, pathlib.Path(sys.argv[1]), size=4, crop=None, channels=1)
+cached_pixels(pictures, pathlib.Path(sys.argv[1]), Preparation(4, None, 1))
 """
 
 
 def test_a_killed_build_does_no_harm_and_is_swept_away(tmp_path):
     assert subprocess.run([sys.executable, "-c", KILLED_BUILD, tmp_path], check=False).returncode == -9
     assert list(tmp_path.glob("*.partial"))
-    cached_pixels(numbered(3, stamp="other data"), tmp_path, **SHAPE)
+    cached_pixels(numbered(3, stamp="other data"), tmp_path, SHAPE)
     assert not list(tmp_path.glob("*.partial"))
-    pixels = cached_pixels(numbered(1000), tmp_path, **SHAPE)
+    pixels = cached_pixels(numbered(1000), tmp_path, SHAPE)
     np.testing.assert_array_equal(pixels.array[:, 0, 0, 0], np.arange(1000) % 256)
 
 
@@ -141,7 +141,7 @@ def test_an_interrupt_stops_the_threads_and_leaves_nothing(tmp_path):
         return plain(at)
 
     with pytest.raises(KeyboardInterrupt):
-        cached_pixels(numbered(50_000, interrupted), tmp_path, **SHAPE)
+        cached_pixels(numbered(50_000, interrupted), tmp_path, SHAPE)
     assert len(opened) < 2_000
     assert {path.suffix for path in tmp_path.iterdir()} <= {".lock"}
 
@@ -152,11 +152,11 @@ def test_a_full_disk(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", no_space)
     with pytest.raises(DataError, match="is full"):
-        cached_pixels(numbered(5), tmp_path, **SHAPE)
+        cached_pixels(numbered(5), tmp_path, SHAPE)
     assert {path.suffix for path in tmp_path.iterdir()} <= {".lock"}
     monkeypatch.setattr(shutil, "disk_usage", lambda path: types.SimpleNamespace(free=10))
     with pytest.raises(DataError, match="MiB free"):
-        cached_pixels(numbered(5, None), tmp_path, **SHAPE)
+        cached_pixels(numbered(5, None), tmp_path, SHAPE)
 
 
 def test_where_the_cache_may_be(load, photos, tmp_path, monkeypatch):
@@ -167,3 +167,14 @@ def test_where_the_cache_may_be(load, photos, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     with pytest.raises(DataError, match="cannot be written"):
         load(["x"], path=photos, cache=tmp_path / "file")
+
+
+def test_the_entry_that_was_used_longest_ago_makes_way(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 40_000)
+    opened = []
+    for age, stamp in enumerate("abacab"):
+        pixels = cached_pixels(
+            numbered(1000, lambda at, s=stamp: opened.append(s) or plain(at), stamp), tmp_path, SHAPE
+        )
+        os.utime(pixels.array.filename.with_suffix(".json"), (age, age))
+    assert opened[::1000] == list("abcb") and cache.cache_size(tmp_path) < 40_000

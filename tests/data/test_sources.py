@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from causalgan_jax.data import image_files
 from causalgan_jax.data.spreadsheet import write_table
 from causalgan_jax.errors import CausalGanWarning, DataError
 
@@ -29,7 +28,7 @@ def write(path, text):
     [
         (["a.png", "b.PNG"], ["a", "b"]),
         (["x/y/a.png", "x/y/b.png"], ["A.png", "y/b.png"]),
-        (["a.png", "b.png"], ["C:\\photos\\a.png", "./b.png"]),
+        (["a.png", "b.png"], ["C:\\images\\a.png", "./b.png"]),
         (["a.png", "b.png"], ["a.jpg", "b.jpg"]),
         (["a.png", "a.bmp"], ["a.png", "a.bmp"]),
         (["p/scan.png", "q/scan.png"], ["p/scan", "q/scan.png"]),
@@ -79,23 +78,49 @@ def test_rows_without_a_value_or_an_image(load, paint, tmp_path):
     with pytest.warns(CausalGanWarning) as caught:
         data = load(["x"], labels=write(tmp_path / "t.csv", text), images=folder)
     assert [str(warning.message)[:22] for warning in caught] == [
-        "Left out 1 of 5 rows t",
-        "1 of 2 training rows h",
+        "1 of 5 rows lack a val",
+        "1 of 3 training rows h",
     ]
-    assert data.codes[:, 0].tolist() == [1, 0, 0, 1]
-    assert (shades(data), data.images.rows.tolist(), data.images.held_out.tolist()) == (
-        [2, 4],
-        [0, 2],
-        [0, 1],
-    )
-    assert sorted(data.left_out.values()) == [1, 2]
+    np.testing.assert_array_equal(data.codes[:, 0], [np.nan, 1, 0, 0, 1])
+    assert (shades(data), data.images.rows.tolist(), data.images.held_out.tolist()) == ([1, 2, 4], [0, 1, 3], [0, 0, 1])
+    assert list(data.left_out.values()) == [2]
 
 
-def test_a_bucket_is_listed_through_epath(load, paint, tmp_path, monkeypatch):
-    monkeypatch.setattr(image_files, "is_remote", lambda path: True)
-    folder = paint(tmp_path / "images", {"p/a.png": 1, "b.png": 2})
-    table = write(tmp_path / "t.csv", "file,x\na.png,0\nb.png,1\n")
-    assert shades(load(["x"], labels=table, images=folder)) == [1, 2]
+def test_a_path_is_not_matched_to_another_folders_picture(load, paint, tmp_path):
+    folder = paint(tmp_path / "test", {"1.png": 1, "2.png": 2})
+    with pytest.raises(DataError, match="may be another picture"):
+        load(["x"], labels=write(tmp_path / "t.csv", "file,x\ntrain/1.png,0\ntrain/2.png,1\n"), images=folder)
+    with pytest.warns(CausalGanWarning, match="by their names alone"):
+        load(["x"], labels=write(tmp_path / "t.csv", "file,x\nold/1.png,0\nold/2.png,1\n"), images=folder)
+
+
+def test_groups_come_from_a_column_or_from_folders_and_must_not_span_splits(load, tmp_path):
+    rows = "a,patient1/x.png,0,Training\na,patient1/y.png,1,held-out\nb,patient2/x.png,1,train\n"
+    table = write(tmp_path / "t.csv", f"who,file,x,split\n{rows}")
+    for group in ("WHO", "patient"):
+        with pytest.warns(CausalGanWarning, match="1 of the 1 held-out groups"):
+            data = load(["x"], labels=table, group=group, with_images=False)
+        assert data.groups.tolist() == [0, 0, 1] and len(data.independent_rows()) == 2
+
+
+def test_parquet_with_the_images_inside_as_the_hubs_library_writes_it(load, tmp_path):
+    import datasets
+
+    features = datasets.Features(image=datasets.Image(), pet=datasets.ClassLabel(names=["dog", "cat", "hen"]))
+    for split, levels in (("train", [10, 20, 30]), ("validation", [40])):
+        rows = {"image": [Image.new("L", (8, 8), level) for level in levels], "pet": list(range(len(levels)))}
+        datasets.Dataset.from_dict(rows, features).to_parquet(tmp_path / "set" / "data" / f"{split}-00000.parquet")
+    data = load(["pet"], path=tmp_path / "set")
+    assert (shades(data), data.images.held_out.tolist()) == ([10, 20, 30, 40], [0, 0, 0, 1])
+    assert data.labels[0].values(data.codes[:, 0]).tolist() == ["dog", "cat", "hen", "dog"]
+
+
+def test_stylegans_folder_and_zip(load, paint, tmp_path):
+    root = paint(tmp_path / "set", {"0/a.png": 1, "0/b.png": 2, "0/c.png": 3})
+    write(root / "dataset.json", '{"labels": [["0/c.png", 7], ["0/a.png", 0], ["0/b.png", 2]]}')
+    for path in (root, shutil.make_archive(root, "zip", root)):
+        data = load(["label"], path=path)
+        assert (shades(data), data.labels[0].values(data.codes[:, 0]).tolist()) == ([3, 1, 2], [7, 0, 2])
 
 
 def test_linked_folders_are_followed_but_not_in_circles(load, paint, tmp_path):

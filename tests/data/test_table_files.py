@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,10 @@ from hypothesis import strategies as st
 
 from causalgan_jax.data import table as table_module
 from causalgan_jax.data.columns import read_labels
+from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.spreadsheet import write_table
 from causalgan_jax.data.table_files import read_table
-from causalgan_jax.errors import DataError
+from causalgan_jax.errors import CausalGanWarning, DataError
 
 quickly = settings(max_examples=50, deadline=None, derandomize=True, database=None)
 
@@ -37,6 +39,9 @@ FORMS = {
     "german": "sep=;\nfile;WEARING HAT;Age\na.png;Yes;20,5\nb.png;no;31,25\nc.png;YES;47\n",
     "celeba": "3\nWearing_Hat age \na.png  1 20.5\nb.png -1 31.25\nc.png  1\t47\n",
     "quoted": '"note","wearing hat",age,note\n"a, ""b""\nc",TRUE,"20,5",x\n,False,"31,25",\n,true,47,?\n',
+    "numpy": "#\t" + CLEAN.replace(",", "\t"),
+    "joined": CLEAN.replace("b.png", "file,Wearing_Hat,age\nb.png"),
+    "lists": "signs,age\nWearing_Hat|Scarf,20.5\nScarf,31.25\nwearing hat,47\n",
     "floats": "Wearing_Hat,age\n1.0,2.05e1\n0.0,+31.25\n1.0,47.\n",
 }
 
@@ -45,6 +50,18 @@ FORMS = {
 def test_text_forms(form, load, tmp_path):
     (tmp_path / "t.csv").write_bytes(FORMS[form].encode())
     assert load(NAMES, labels=tmp_path / "t.csv", with_images=False).codes.tolist() == CODES
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip"])
+def test_compressed_tables(suffix, load, tmp_path):
+    pd.read_csv(io.StringIO(CLEAN)).to_csv(path := tmp_path / f"t.csv.{suffix}", index=False)
+    assert load(NAMES, labels=path, with_images=False).codes.tolist() == CODES
+
+
+def test_two_stray_quotes_do_not_swallow_rows_in_silence(load, tmp_path):
+    (tmp_path / "t.csv").write_text('x,note\n0,a\n1,"b\n0,c\n1,d\n0,e"\n1,f\n')
+    with pytest.warns(CausalGanWarning, match="Rows 3 to 6"):
+        load(["x"], labels=tmp_path / "t.csv", with_images=False)
 
 
 def test_other_formats(load, paint, tmp_path):
@@ -81,6 +98,8 @@ def test_the_published_forms_of_celeba_agree(load, shared_data):
         ("t.csv", CLEAN.replace("31.25", "31,25").encode(), "Row 3 of"),
         ("t.csv", CLEAN.replace("b.png", '"b.png').encode(), "unclosed quote"),
         ("t.csv", CLEAN.replace("c.png", "a.png").encode(), "and again in row 4"),
+        ("t.csv", CLEAN.replace("file,", "no,file,").encode(), "which title belongs to which column"),
+        ("t.csv.gz", CLEAN.encode(), "Not a gzipped file"),
         ("t.txt", b"file Wearing_Hat age\na 1 2\nb 3\n", "has 2 cells but the header has 3"),
         ("t.csv", CLEAN.encode("utf-16"), "not UTF-8"),
         ("t.csv", CLEAN.replace("a.png", "é.png").encode("cp1252"), "not UTF-8"),
@@ -107,10 +126,10 @@ def test_the_limit_on_rows(load, tmp_path, monkeypatch):
 
 
 def read_bytes(content, names):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore", category=CausalGanWarning):
         path = epath.Path(folder) / "t.csv"
         path.write_bytes(content)
-        return read_labels(read_table(path, names), names, {})
+        return read_labels(read_table(path, names), names, Conventions())
 
 
 @quickly
@@ -139,7 +158,7 @@ def test_any_bytes_give_labels_or_a_data_error(header, content):
     except DataError as error:
         assert "\n" not in str(error)
     else:
-        assert np.isfinite(codes).all()
+        assert np.isfinite(codes).any(0).all() and not np.isinf(codes).any()
 
 
 @quickly

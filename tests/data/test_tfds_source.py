@@ -106,7 +106,7 @@ def write_tfrecords(path, examples):
 def test_any_image_set_in_any_format(file_format, load, monkeypatch):
     monkeypatch.setattr(tfds.core.file_adapters.TfRecordFileAdapter, "write_examples", write_tfrecords)
     TinyAnimals(file_format=file_format).download_and_prepare()
-    with pytest.warns(CausalGanWarning, match="Left out 1 of 8"):
+    with pytest.warns(CausalGanWarning, match="1 of 8 rows lack a value"):
         data = load(["label", "weight", "farm"], path="tfds:tiny_animals")
     numbers = data.images.pixels[:, 0, 0, 0]
     assert data.labels[0] == Categorical("label", ("cat", "dog", "hen"))

@@ -17,7 +17,7 @@ from causalgan_jax.graph import read_graph
 from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
 from causalgan_jax.labels.support import Support
 from causalgan_jax.model.definition import Model
-from causalgan_jax.report.verdicts import describe_graph_check
+from causalgan_jax.report.descriptions import describe_graph_check
 
 
 def table(graph, **columns):

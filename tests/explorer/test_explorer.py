@@ -5,14 +5,18 @@ import shutil
 import socket
 import sys
 import warnings
+import zipfile
 from pathlib import Path
 
 import httpx
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
+from known_models import random_model
 from PIL import Image
+from selenium.common import StaleElementReferenceException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
@@ -27,7 +31,8 @@ from causalgan_jax.explorer.server import serving
 from causalgan_jax.explorer.uploads import MAX_UPLOAD_BYTES, receive
 from causalgan_jax.explorer.view import Explorer
 from causalgan_jax.graph.dag import Graph
-from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
+from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count, Ordinal
+from causalgan_jax.labels.scale import Scale
 from causalgan_jax.labels.support import Support
 from causalgan_jax.main import main
 
@@ -41,7 +46,8 @@ def fields(model, do=(), given=(), edit=(), **others):
     place, form = model.graph.names.index, {name: str(value) for name, value in others.items()}
     for mode, values in (("set", do), ("observed", given)):
         for name, value in dict(values).items():
-            form |= {f"mode-{place(name)}": mode, f"value-{place(name)}": str(value)}
+            texts = zip(("low", "high"), value, strict=True) if isinstance(value, tuple) else [("value", value)]
+            form |= {f"mode-{place(name)}": mode} | {f"{role}-{place(name)}": str(text) for role, text in texts}
     return form | {f"edit-{place(name)}": str(value) for name, value in dict(edit).items()}
 
 
@@ -124,7 +130,9 @@ def test_the_python_lines_reproduce_an_edited_photograph(faces, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     Path("it's me.png").write_bytes(photograph())
     upload = uploaded(faces.model, "it's me.png", photograph())
-    view = faces.view(fields(faces.model, edit={"Male": 1, "Young": 0}, source="photograph"), upload)
+    form = fields(faces.model, edit={"Male": 1, "Young": 0}, source="photograph")
+    view = faces.view(form | {f"known-{faces.model.graph.names.index('Male')}": "0"}, upload)
+    assert "Male: 0 to 1, set" in view.edit.changes
     np.testing.assert_array_equal(view.edit.before.images[0], read_image("it's me.png", size=16, crop=None, channels=3))
     assert view.edit.full_size.size == (30, 40)
     after = run_python(view)["after"]
@@ -133,7 +141,7 @@ def test_the_python_lines_reproduce_an_edited_photograph(faces, tmp_path, monkey
 
 
 def test_the_python_lines_reproduce_words_and_open_ranges(clinic):
-    view = clinic.view(fields(clinic.model, {SITE: NORTH}, {"dose": "4.5.."}, {"dose": 1.5}))
+    view = clinic.view(fields(clinic.model, {SITE: NORTH}, {"dose": (4.5, "")}, {"dose": 1.5}))
     assert view.question.given == {"dose": (4.5, None)}
     names = run_python(view)
     for name, side in view.sides.items():
@@ -155,21 +163,35 @@ def test_a_new_combination_of_labels_compiles_nothing(faces, caplog):
 
 
 @pytest.mark.parametrize(
-    ("form", "words"),
+    ("form", "name", "words"),
     [
-        ({"mode-1": "set", "value-1": "2..3"}, "give one number"),
-        ({"mode-1": "observed", "value-1": "3..2"}, "low below high"),
-        ({"mode-1": "observed", "value-1": ""}, "one finite number"),
-        ({"edit-2": "maybe"}, "cured cannot be 'maybe'"),
-        ({"seed": "-1"}, "seed cannot be"),
-        ({"row": "24"}, "from 0 to 23"),
-        ({"source": "left[0]"}, "No individual comes from"),
+        ({"mode-1": "set", "value-1": "2..3"}, "value-1", "Enter a number, such as 5."),
+        ({"mode-1": "set", "value-1": "nan"}, "value-1", "Enter a number"),
+        ({"mode-1": "observed", "low-1": "3", "high-1": "2"}, "high-1", "below the lower one"),
+        ({"edit-2": "maybe"}, "edit-2", "from the list"),
+        ({"seed": "-1"}, "seed", "a whole number"),
+        ({"row": "24"}, "row", "from 0 to 23"),
     ],
 )
-def test_a_mistake_in_the_controls_is_a_message(clinic, form, words):
-    view = clinic.view(form)
-    assert [message.level for message in view.messages] == ["error"]
-    assert words in BeautifulSoup(markup.panels(clinic.model, view).comparison, "html.parser").text
+def test_a_bad_value_is_marked_at_its_field_and_the_rest_is_answered(clinic, form, name, words):
+    view = clinic.view(form | {"mode-0": "set", "value-0": "east"})
+    assert list(view.question.problems) == [name] and words in view.question.problems[name]
+    assert (view.sides["left"].do, view.sides["left"].given) == ({SITE: "east"}, {}) and view.edit.after is not None
+
+
+def test_counts_grades_and_many_categories_get_fitting_controls_and_figures():
+    visits = Count("visits", 3.0, 2.0, 0.0, 6.0, Scale.of_levels(7))
+    kinds = [visits, Ordinal("grade", ("low", "mid", "top")), Categorical("ward", tuple(range(30)))]
+    model = random_model("grade -> visits, ward", kinds=kinds, strength=0.1)
+    page = BeautifulSoup(markup.render("page", model=model, workdir="", version=""), "html.parser")
+    assert page.select_one("[data-for=edit-1]")["step"] == "1" and page.select("select[name=low-0]")
+    assert len(page.select(f"#{page.select_one('[name=value-2]')['list']} option")) == 30
+    view = Explorer(model, "").view(fields(model, given={"grade": ("mid", ""), "visits": (2, 3)}, edit={"visits": 1.5}))
+    left = view.sides["left"]
+    assert "whole number" in view.question.problems["edit-1"] and figure(left, "grade = low").mean == 0
+    assert np.flatnonzero(figure(left, "visits").bars).tolist() == [2, 3]
+    assert sum(each.mean for each in left.figures if each.label == "ward") == pytest.approx(1)
+    assert "mid ≤ grade" in markup.panels(model, view)["comparison"]
 
 
 def test_warnings_stay_with_their_side_when_it_is_shown_again(clinic):
@@ -188,7 +210,7 @@ def test_what_cannot_be_observed_can_still_be_set(clinic):
     assert "impossible" in right.messages[0].text
     assert "no samples" in view.edit.messages[0].text
     assert "right" not in run_python(view)
-    assert "impossible" in markup.panels(clinic.model, view).comparison
+    assert "impossible" in markup.panels(clinic.model, view)["comparison"]
 
 
 @pytest.mark.parametrize(
@@ -246,7 +268,7 @@ def test_missing_gradio_is_one_line(tiny_run, capsys, monkeypatch):
 @pytest.mark.skipif(
     not (shutil.which("chromium") and shutil.which("chromedriver")), reason="needs chromium and chromedriver on PATH"
 )
-def test_the_page_in_a_browser(faces, address, clinic, tmp_path):
+def test_the_page_in_a_browser(faces, clinic, tmp_path):
     driving = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "explorer.py"))
     with driving["open_browser"]() as browser:
 
@@ -254,53 +276,77 @@ def test_the_page_in_a_browser(faces, address, clinic, tmp_path):
             return browser.find_element(By.CSS_SELECTOR, selector)
 
         def wait_for(words, panel):
-            WebDriverWait(browser, 30, 0.1).until(lambda _: words in find(panel).text, f"{panel} lacks {words!r}")
+            waiting = WebDriverWait(browser, 30, 0.1, [StaleElementReferenceException])
+            waiting.until(lambda _: words in find(panel).text, f"{panel} lacks {words!r}")
 
         def upload(name, content):
             (tmp_path / name).write_bytes(content)
             find("[type=file]").send_keys(str(tmp_path / name))
 
-        driving["visit"](browser, address)
-        place = faces.model.graph.names.index
-        find(f"label.set:has([name=mode-{place('Mustache')}])").click()
-        wait_for("do(Mustache = 1)", "#comparison")
-        assert find("#right h2").text == "given Mustache = 1"
-        assert "from Male to Mustache is cut" in find("#graph img").get_attribute("alt")
-        find("#right [data-row='5']").click()
-        wait_for("before = right[5]", "#python")
-        Select(find(f"[name=edit-{place('Male')}]")).select_by_value("0")
-        wait_for("Male: 1 to 0, set", "#counterfactual")
+        def saved(button, name):
+            find(button).click()
+            WebDriverWait(browser, 30, 0.1).until(lambda _: (downloads / name).exists())
+            return downloads / name
 
-        # Changes that come faster than their answers: the last must win.
-        browser.execute_script("for (let seed = 1; seed <= 5; seed++) { field('seed').value = seed; choose('left') }")
-        wait_for("key(5)", "#python")
+        downloads, place = tmp_path / "downloads", faces.model.graph.names.index
+        browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(downloads)})
+        with serving(faces, 0) as address:
+            driving["visit"](browser, address)
+            find(f"[name=mode-{place('Mustache')}]").send_keys(Keys.RIGHT, Keys.RIGHT)
+            wait_for("do(Mustache = 1)", "#comparison")
+            assert find("#right h2").text == "given Mustache = 1"
+            assert "from Male to Mustache is cut" in find("#graph img").get_attribute("alt")
+            find("#right-5").send_keys(Keys.ENTER)
+            wait_for("before = right[5]", "#python")
+            assert browser.switch_to.active_element.get_attribute("id") == "right-5"
+            Select(find(f"[name=edit-{place('Male')}]")).select_by_value("0")
+            wait_for("Male: 1 to 0, set", "#counterfactual")
+            with zipfile.ZipFile(saved("#pack-left", "left.zip")) as archive:
+                table = pd.read_csv(io.BytesIO(archive.read("labels.csv")))
+                assert table.Mustache.tolist() == [1] * 24 and set(table.file) < set(archive.namelist())
 
-        upload("<u>letter.png", b"a letter")
-        wait_for("<u>letter.png: The image cannot be read", "#counterfactual")
-        upload("large.png", bytes(MAX_UPLOAD_BYTES + 1))
-        wait_for("larger than 16 MiB", "#counterfactual")
-        upload("me.png", photograph())
-        wait_for("predicted", "#counterfactual")
-        assert [
-            image.get_property("naturalWidth") for image in browser.find_elements(By.CSS_SELECTOR, ".pair img")
-        ] == [
-            16,
-            16,
-        ]
-        assert find(".full-size img").get_property("naturalHeight") == 40
-        fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
-        assert fetched
-        assert all(name.startswith(address) for name in fetched)
-        assert not [entry for entry in browser.get_log("browser") if "manifest" not in entry["message"]]
+            # Changes that come faster than their answers: the last must win.
+            browser.execute_script(
+                "for (let seed = 1; seed <= 5; seed++) { field('seed').value = seed; choose('left') }"
+            )
+            wait_for("key(5)", "#python")
 
-        with serving(clinic, 0) as second:
-            driving["visit"](browser, second)
+            upload("<u>letter.png", b"a letter")
+            wait_for("<u>letter.png: The image cannot be read", "#counterfactual")
+            upload("large.png", bytes(MAX_UPLOAD_BYTES + 1))
+            wait_for("larger than 16 MiB", "#counterfactual")
+            upload("me.png", photograph())
+            wait_for("predicted", "#counterfactual")
+            Select(find(f"[name=known-{place('Male')}]")).select_by_value("1")
+            wait_for("stated 1", "#counterfactual")
+            assert find(".framed i").size["height"] == 30
+            for button, name in (("#photograph [data-save]", "before.jpg"), ("#save-full", "after.jpg")):
+                with Image.open(saved(button, name)) as picture:
+                    assert picture.size == (30, 40)
+            fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
+            assert fetched and all(name.startswith(address) for name in fetched)
+            assert not [entry for entry in browser.get_log("browser") if "manifest" not in entry["message"]]
+
+        port = int(address.rpartition(":")[2])
+        wait_for("The server does not answer", "#page")
+        assert not find("#comparison").text
+        with serving(faces, port):
+            wait_for("stated 1", "#counterfactual")
+            assert not find("#outage").is_displayed()
+
+        with serving(clinic, port):
+            wait_for("cured", "#comparison")
+            driving["resize"](browser, 390, 800)
             find("label.set:has([name=mode-0])").click()
             find("label.observed:has([name=mode-1])").click()
-            find("[name=value-1]").send_keys(Keys.CONTROL, "a", Keys.NULL, "2..4", Keys.ENTER)
-            wait_for(f"do({SITE} = {NORTH}) given 2 ≤ dose ≤ 4", "#comparison")
-            find("[type=range]").send_keys(Keys.END)
-            wait_for("given dose = 10.0", "#comparison")
+            wait_for(f"do({SITE} = {NORTH}) given 3 ≤ dose ≤ 7", "#comparison")
+            find("[name=high-1]").send_keys("x", Keys.TAB)
+            wait_for("Enter a number", "#question .control:has([name=high-1][aria-invalid])")
+            find("label.set:has([name=mode-1])").click()
+            find("[data-for=value-1]").send_keys(Keys.END)
+            wait_for("dose = 10)", "#comparison")
+            assert len(browser.find_elements(By.CSS_SELECTOR, ".histogram")) == 2
+            assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
             assert find("#question .name").get_property("textContent") == SITE
-            assert not browser.find_elements(By.CSS_SELECTOR, ".panel u, .panel strong, [type=file]")
+            assert not browser.find_elements(By.CSS_SELECTOR, ".panel u, .panel strong, [type=file], .problem")
             browser.get("about:blank")

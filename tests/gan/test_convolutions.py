@@ -29,3 +29,14 @@ def test_values_and_gradients_equal_those_of_lax(size, channels, native):
         lambda: results(lambda *a: convolutions.down(*a, native=native), lambda *a: convolutions.up(*a, native=native))
     )()
     chex.assert_trees_all_close(ours, jax.jit(lambda: results(reference_down, reference_up))(), atol=1e-4, rtol=1e-4)
+
+
+def test_the_convolution_of_stride_1_has_the_first_and_second_gradients_of_lax():
+    rng = np.random.default_rng(0)
+    x, kernel = (rng.normal(size=shape).astype(np.float32) for shape in [(2, 4, 6, 3), (3, 3, 3, 5)])
+
+    def gradients(native):
+        slopes = jax.grad(lambda x, kernel: jax.numpy.tanh(convolutions.same(x, kernel, native=native)).sum(), (0, 1))
+        return slopes(x, kernel), jax.grad(lambda kernel: (slopes(x, kernel)[0] ** 2).sum())(kernel)
+
+    chex.assert_trees_all_close(*jax.jit(lambda: (gradients(True), gradients(False)))(), atol=1e-2, rtol=1e-3)

@@ -23,7 +23,7 @@ def examples(rng, n):
     codes = rng.integers(0, 2, (n, 2))
     pixels = np.broadcast_to(rng.integers(80, 160, (n, 1, 1, 1)), (n, SIDE, SIDE, 1)).copy()
     pixels[LEFT], pixels[RIGHT] = (20 + 215 * column[:, None, None, None] for column in codes.T)
-    return {"pixels": pixels.astype(np.uint8), "codes": codes.astype(np.float32)}
+    return {"pixels": pixels.astype(np.uint8), "codes": codes.astype(np.float32), "known": np.ones((n, 2), np.float32)}
 
 
 def trained(name):
@@ -37,7 +37,17 @@ def trained(name):
 
     epoch = examples(rng, 64)
     stage = recipe.stage(
-        Setup(network, generator, epoch["codes"], epoch["pixels"], draw_labels, 2e-3, False, lambda x: x)
+        Setup(
+            network,
+            generator,
+            epoch["codes"],
+            epoch["known"] > 0,
+            epoch["pixels"],
+            draw_labels,
+            2e-3,
+            False,
+            lambda x: x,
+        )
     )
 
     @jax.jit

@@ -91,7 +91,14 @@ class Stage:
         shutil.copytree(LAUNCH, self.checkout / "launch")
         for name in ("causalgan_jax", "configs", "../bin"):
             (self.checkout / name).mkdir()
-        for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE", "causalgan_jax/__init__.py"):
+        for name in (
+            "setup.cfg",
+            "requirements.txt",
+            "pyproject.toml",
+            "README.md",
+            "LICENSE",
+            "causalgan_jax/__init__.py",
+        ):
             (self.checkout / name).touch()
         (self.checkout / "causalgan_jax/main.py").write_text(TRAINER)
         for name, body in STAND_INS.items():
@@ -203,6 +210,12 @@ def test_slurm_passes_on_the_arguments_and_the_status(stage, status):
     assert not stage.read("scontrol.log")
 
 
+@pytest.mark.parametrize(("plan", "status", "starts"), [("75 137 0", 0, 3), ("75", 75, 4), ("75 1", 1, 2)])
+def test_slurm_starts_again_after_a_fault_but_not_for_ever(stage, plan, status, starts):
+    assert stage.run("slurm.sh", PLAN0=plan) == status
+    assert len(stage.starts(0)) == starts
+
+
 def test_slurm_saves_and_requeues_before_the_time_limit(stage):
     job = stage.start("slurm.sh", PLAN0="wait")
     stage.await_trainers(1)
@@ -260,8 +273,10 @@ def test_a_pod_installs_a_wheel_or_a_git_url(stage):
     stage.run("tpu.sh", "create")
     for package, source in [("a.whl", f"file://{stage.folder}/worker1/a.whl"), (url, url)]:
         assert stage.run("tpu.sh", "install", PACKAGE=package) == 0
-        assert stage.read("worker1/python3.log").endswith(f"causalgan-jax[gcs] @ {source}\njax[tpu]\n")
-    assert (stage.folder / "worker1/a.whl").exists()
+        assert stage.read("worker1/python3.log").endswith(
+            f"requirements.txt\ncausalgan-jax[gcs] @ {source}\njax[tpu]\n"
+        )
+    assert (stage.folder / "worker1/a.whl").exists() and (stage.folder / "worker1/requirements.txt").exists()
     assert stage.run("tpu.sh", "install", PACKAGE="missing.whl") == 2
 
 

@@ -11,8 +11,8 @@ from flax import traverse_util
 
 import causalgan_jax as cg
 from causalgan_jax.data.load import load_dataset
+from causalgan_jax.files import lock
 from causalgan_jax.gan.recipes import RECIPES
-from causalgan_jax.training import lock
 from causalgan_jax.training.checkpoints import Checkpoints
 from causalgan_jax.training.loop import Loop
 from causalgan_jax.training.run_folder import RunFolder
@@ -107,17 +107,53 @@ def test_a_damaged_model_file_is_named_and_training_restores_it(config, moved_ru
     chex.assert_trees_all_equal(cg.load(moved_run), tiny_model)
 
 
-@pytest.mark.parametrize("changes", [{"recipe": "paper"}, {"dtype": "bfloat16", "convolutions": "native"}])
-def test_the_other_recipe_and_the_accelerators_path_move_and_save_every_weight(config, tiny_model, changes, tmp_path):
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"recipe": "paper"},
+        {"recipe": "began"},
+        {"dtype": "bfloat16", "convolutions": "native", "augment": True},
+        {"network": "stylegan"},
+    ],
+)
+def test_other_recipes_networks_and_the_accelerators_path_move_and_save_every_weight(
+    config, tiny_model, changes, tmp_path
+):
     config.gan.update(changes)
     dataset = load_dataset(config.data, tiny_model.graph.names, with_images=True)
     recipe = RECIPES[RunFolder(tmp_path).recipe(config)]
     job = dataclasses.replace(
         gan_job(config, dataset, tiny_model, recipe)[0], checkpoints=RunFolder(tmp_path).checkpoints("gan")
     )
-    start, end = (Loop(0, 100, 100).run(dataclasses.replace(job, steps=steps))[0] for steps in (0, 2))
+    start, end = (Loop(0, 100, 100).run(dataclasses.replace(job, steps=steps))[0] for steps in (0, 8))
     for network in ("generator", "critics"):
         before, after = (traverse_util.flatten_dict(state[network]["params"]) for state in (start, end))
         assert {weights.dtype for weights in after.values()} == {np.dtype("float32")}
         assert [path for path, weights in after.items() if (weights == before[path]).all()] == []
-    chex.assert_trees_all_equal(job.checkpoints.restore(end), (2, end))
+    chex.assert_trees_all_equal(job.checkpoints.restore(end), (8, end))
+
+
+def test_fine_tuning_starts_from_the_sources_pictures_and_critics(config, tiny_model, tiny_run, capsys):
+    config.gan.init_from = str(tiny_run)
+    dataset = load_dataset(config.data, tiny_model.graph.names, with_images=True)
+    job, model_of = gan_job(config, dataset, tiny_model, RECIPES["local"])
+    state, _ = Loop(1, 100, 100).run(dataclasses.replace(job, steps=0))
+    np.testing.assert_array_equal(cg.sample(model_of(state)).images, cg.sample(tiny_model).images)
+    _, source = RunFolder(tiny_run).checkpoints("gan").restore(state)
+    chex.assert_trees_all_equal(state["critics"]["params"], source["critics"]["params"])
+    assert "nothing but the optimisers" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"width": 8}, "gan.width=4"),
+        ({"init_from": "gone"}, "no model"),
+        ({"network": "stylegan", "recipe": "paper"}, "cannot train"),
+    ],
+)
+def test_networks_that_cannot_work_are_refused_before_any_training(config, tiny_run, tmp_path, changes, words):
+    config.gan.update({"init_from": str(tiny_run)} | changes)
+    with pytest.raises(cg.ConfigError, match=words):
+        cg.train(config, tmp_path)
+    assert not list(tmp_path.iterdir())

@@ -1,6 +1,6 @@
 """The architectures, one to a file, by the name that `gan.network` gives."""
 
 from causalgan_jax.gan.network import Network
-from causalgan_jax.gan.networks import dcgan
+from causalgan_jax.gan.networks import dcgan, stylegan
 
-NETWORKS: dict[str, Network] = {"dcgan": dcgan.NETWORK}
+NETWORKS: dict[str, Network] = {"dcgan": dcgan.NETWORK, "stylegan": stylegan.NETWORK}

@@ -1,14 +1,13 @@
 """DCGAN (Radford, Metz and Chintala, 2016): one stride-2 convolution at each level."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.shapes import Features, ImageNoise, Pictures
 from causalgan_jax.gan import convolutions
 from causalgan_jax.gan.gates import GatedModulation
-from causalgan_jax.gan.layers import Architecture, BatchNorm, Maps, Resample, Trunk, Weight, flatten
+from causalgan_jax.gan.layers import Architecture, BatchNorm, Maps, Resample, Trunk, Weight, doubled, flatten
 from causalgan_jax.gan.network import Generator, Logits, Network
 from causalgan_jax.stage import Average
 
@@ -39,7 +38,7 @@ class DcganGenerator(Generator):
             x = nn.relu(self._conditioned(x, features, f"affine{level}"))
             if skips:
                 paint = Weight((x.shape[-1], form.channels), name=f"skip{level}")()
-                coarse = _doubled(coarse + convolutions.pointwise(x, paint.astype(form.dtype), native=form.native))
+                coarse = doubled(coarse + convolutions.pointwise(x, paint.astype(form.dtype), native=form.native))
             x = Resample(form, channels, upward=True, biased=level == form.levels - 1, name=f"up{level}")(x)
         x = x + coarse if skips else x
         start = form.margin[0]
@@ -96,11 +95,6 @@ class SeparateCritics(nn.Module):
             return nn.Dense(outputs, kernel_init=nn.initializers.normal(0.02), name=f"{name}_head")(summary)
 
         return network("discriminator", 1)[:, 0], network("labeler", width), network("anti_labeler", width)
-
-
-def _doubled(maps: Maps) -> Maps:
-    count, height, width, channels = maps.shape
-    return jax.image.resize(maps, (count, 2 * height, 2 * width, channels), "linear")
 
 
 NETWORK = Network(

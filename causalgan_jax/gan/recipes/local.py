@@ -1,14 +1,18 @@
 """The default recipe: each label changes what it must, and leaves the rest of the picture alone."""
 
+from collections.abc import Callable
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from causalgan_jax.arrays.shapes import Codes, ImageNoise, Pictures
-from causalgan_jax.gan import interventions, locality
+from causalgan_jax.arrays.shapes import Codes, Features, ImageNoise, Pictures
+from causalgan_jax.gan import augmentation, gradient_penalty, interventions, locality
 from causalgan_jax.gan.interventions import EVERY
 from causalgan_jax.gan.locality import EffectMaps
+from causalgan_jax.gan.network import Logits
 from causalgan_jax.gan.recipe import Played, Players, Recipe, Setup, latest_generator, with_average
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.labels.neighbours import fit_neighbours
@@ -35,7 +39,19 @@ def local_stage(setup: Setup) -> Stage:
 
     def init(key: Array) -> Tree:
         state = players.init(setup, critics, key, centre)
+        state |= {"augmentation": jnp.zeros(())} if setup.augment else {}
         return state | {"averaged": latest_generator(state), "maps": EffectMaps.empty(len(encoding.labels), side)}
+
+    def regularised(state: Tree, batch: Batch, both: Callable[[], Pictures], centred: Features) -> Tree:
+        """All heads at once: the labeler's in a random direction, whose mean square is that of each of its outputs."""
+        signs = jax.vmap(lambda key: jax.random.rademacher(key, (encoding.width,)))(stream(batch.keys, 7))
+
+        def score(params: Tree, pictures: Pictures) -> Float[Array, " n"]:
+            logits = cast(Logits, critics.apply({"params": params}, pictures, centred))
+            labeler = (logits.labeler * jnp.tile(signs, (2, 1))).sum(1) / encoding.width**0.5
+            return logits.realism + logits.projection + logits.patches.mean(1) + labeler
+
+        return gradient_penalty.penalised(state, players, batch.step, setup.network.gradient_penalty, score, both)
 
     def mosaic(state: Tree, fake: Pictures, noise: ImageNoise, codes: Codes, nearby: Array) -> Float[Array, " n"]:
         """Each window pays its distance from the better neighbour: the nearer, whose wrong labels act least there."""
@@ -58,39 +74,64 @@ def local_stage(setup: Setup) -> Stage:
         others = jax.vmap(encoding.other_codes)(stream(batch.keys[some], 3), codes[some])
         all_codes = jnp.concatenate([codes, jnp.where(changed, others, codes[some])])
         inputs = jnp.concatenate([noise, noise[some]]), encoding.features(all_codes)
+        masked, legible = jnp.zeros(n, bool), jnp.ones((n, 1))
+        if setup.augment:
+            masked = augmentation.choose_masked(stream(batch.keys, 4), state["augmentation"])
+            legible = ~masked[:, None] / (1 - augmentation.MASKED_SHARE * state["augmentation"])
+        labelled = batch.data | {"known": legible * batch.data["known"]}
         # The discriminator is told the same labels of a generated picture as are known of its real counterpart.
-        shown = batch.data["known"][:, encoding.owner] > 0
+        shown = labelled["known"][:, encoding.owner] > 0
+        told_real, told_fake = (shown * (encoding.features(own) - centre) for own in (real_codes, codes))
+
+        def as_seen(pictures: Pictures, number: int) -> Pictures:
+            if not setup.augment:
+                return pictures
+            return augmentation.augmented(pictures, stream(batch.keys, number), state["augmentation"], masked)
+
         spill_weight = jnp.interp(batch.step, jnp.array(SPILL_STEPS), jnp.array([0, SPILL_WEIGHT]))
 
         def play(own: Tree, theirs: Tree) -> Played:
             # A pair shares the batch's statistics. With running ones, rescaling the weights would evade the penalty.
             drawn, drawing = generator.apply(own, *inputs, average, n, mutable="state")
             fake, seen = drawn[:n], locality.changes(drawn[:n][some], drawn[n:])
-            on_real, judging = critics.apply(
-                theirs, real, shown * (encoding.features(real_codes) - centre), mutable="state"
-            )
-            on_fake, _ = critics.apply(theirs, fake, shown * (encoding.features(codes) - centre), mutable="state")
+            on_real, judging = critics.apply(theirs, as_seen(real, 5), told_real, mutable="state")
+            on_fake, _ = critics.apply(theirs, as_seen(fake, 6), told_fake, mutable="state")
             conditional, unconditional = interventions.discriminator_losses(on_real, on_fake, asked.intervened, average)
             terms = {
                 "discriminator": conditional,
-                "labeler": encoding.known_misfit(on_real.labeler + offsets(real_codes), batch.data),
+                "labeler": encoding.known_misfit(on_real.labeler + offsets(real_codes), labelled),
                 "generator_realism": interventions.realism_loss(on_fake, rare),
-                "generator_labels": interventions.label_loss(encoding, on_fake.labeler, codes, offsets(codes), rare),
+                "generator_labels": interventions.label_loss(
+                    encoding, on_fake.labeler, codes, offsets(codes), rare, legible
+                ),
                 "spill": (changed @ held * locality.spill(seen, state["maps"].of(changed, side))).sum() * EVERY / n,
             }
             pieced = (rare[some] * mosaic(state, fake[some], noise[some], codes[some], nearby)).sum() / n
-            maps = state["maps"].updated(changed, seen, average, n)
+            changes = {"generator_state": drawing["state"], "critics_state": judging["state"]}
+            changes["maps"] = state["maps"].updated(changed, seen, average, n)
+            if setup.augment:
+                terms |= {
+                    "overfitting": average(jnp.sign(on_real.realism).mean()),
+                    "augmentation": state["augmentation"],
+                }
+                changes["augmentation"] = augmentation.adapted(state["augmentation"], terms["overfitting"])
             return Played(
                 terms["generator_realism"]
                 + OBEDIENCE_WEIGHT * terms["generator_labels"]
                 + MOSAIC_WEIGHT * pieced
                 + spill_weight * terms["spill"],
                 conditional + unconditional + LABELER_WEIGHT * terms["labeler"],
-                {"generator_state": drawing["state"], "critics_state": judging["state"], "maps": maps},
+                changes,
                 terms,
             )
 
+        def both() -> Pictures:
+            fake = generator.draw(latest_generator(state), noise, codes)
+            return jnp.concatenate([as_seen(real, 5), as_seen(fake, 6)])
+
         state, metrics = players.update(state, play)
+        if setup.network.gradient_penalty:
+            state = regularised(state, batch, both, jnp.concatenate([told_real, told_fake]))
         return with_average(state, batch.step), metrics
 
     return Stage(init, step)

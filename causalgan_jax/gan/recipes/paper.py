@@ -24,6 +24,7 @@ def paper_stage(setup: Setup) -> Stage:
     generator       -log D(G(z, l)) + CE(LR(G(z, l)), l) - k CE(LG(G(z, l)), l)
     """
     generator, encoding, average = setup.generator, setup.generator.encoding, setup.average
+    assert setup.network.separate_critics is not None
     critics = setup.network.separate_critics(generator.architecture)
     adam = optax.adam(setup.learning_rate or LEARNING_RATE, b1=0.5)
     players = Players(adam, adam, average)
