@@ -8,10 +8,10 @@
 # if one fails. PYTHON names the interpreter; it needs pytest and pytest-xdist, and torch for the comparison.
 set -uo pipefail
 
-sizes=(64 256) config=celeba steps=2500 small=() modes=(eager compiled) dtypes=(float32 bfloat16)
+batch=256 config=celeba steps=2500 small=() modes=(eager compiled) dtype=bfloat16
 if [ "${1:-}" = --quick ]; then
   shift
-  sizes=(8) config=demo steps=20 modes=(eager) dtypes=(float32)
+  batch=8 config=demo steps=20 modes=(eager) dtype=float32
   small=(--config.gan.width=8 --config.gan.batch_size=8 --config.gan.dtype=float32 --config.gan.steps_per_call=10)
 fi
 out=${1:?usage: accelerator.sh [--quick] OUT [--config.KEY=VALUE ...]}
@@ -41,8 +41,8 @@ part 70 env JAX_PLATFORMS= JAX_DEFAULT_MATMUL_PRECISION=highest "$python" -m pyt
 part 190 "$python" -m causalgan_jax.main --config=celeba --workdir="$work/run" --config.gan.steps="$steps" \
   --config.encoder.steps=0 --config.evaluation.judge_steps=0 "${small[@]}" "$@"
 cp "$work/run/figures/samples.png" "$out/" || status=1
-part 220 "$python" "$root/benchmarks/train_step.py" --config="$config" --batch-sizes "${sizes[@]}" --rounds 2 \
-  --forms native --dtypes "${dtypes[-1]}" --modes "${modes[@]}"
-part 90 "$python" "$root/benchmarks/train_step.py" --config="$config" --batch-sizes "${sizes[0]}" --rounds 2 \
-  --forms native cpu --dtypes "${dtypes[0]}" --modes
+for network in dcgan stylegan; do
+  part 155 "$python" "$root/benchmarks/train_step.py" --config="$config" --network="$network" --rounds 2 \
+    --batch-sizes "$batch" --forms native --dtypes "$dtype" --modes "${modes[@]}"
+done
 exit "$status"

@@ -38,9 +38,8 @@ def main():
         expected = pytorch_fid.inception.InceptionV3().eval()(scaled)[0][..., 0, 0].numpy()
     with tempfile.TemporaryDirectory() as folder:
         safetensors.torch.save_file(weights, f"{folder}/model.safetensors")
-        print(
-            f"pytorch-fid: the largest difference is {np.abs(load_inception(folder).features(pixels) - expected).max():.1e}"
-        )
+        ours = load_inception(folder).features(pixels)
+        print(f"pytorch-fid: the largest difference is {np.abs(ours - expected).max():.1e}")
 
 
 if __name__ == "__main__":

@@ -1,84 +1,27 @@
-"""The default recipe's networks, losses and updates in PyTorch, for `train_step.py`. Binary labels only."""
+"""The default recipe's losses and updates in PyTorch, for `train_step.py`. Binary labels only."""
 
 import copy
+import importlib
 
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.nn.utils.parametrizations import spectral_norm
 
-from causalgan_jax.gan import gates, interventions, locality
-from causalgan_jax.gan.networks.dcgan import GAIN, NETWORK
+from causalgan_jax.gan import gradient_penalty, interventions, locality
+from causalgan_jax.gan.networks import NETWORKS
 from causalgan_jax.gan.recipes import local
-
-NOISE_SIZE = NETWORK.sizes["gated"][1]
-
-
-class GatedModulation(nn.Module):
-    def __init__(self, width, side, labels):
-        super().__init__()
-        self.place = nn.Parameter(torch.zeros(1, labels, side, side))
-        self.content, self.affine = nn.Conv2d(width, labels, 1, bias=False), nn.Conv2d(labels, 2 * width, 1)
-
-    def forward(self, x, labels):
-        gated = torch.sigmoid(gates.PLACE_GAIN * self.place + self.content(x)) * (2 * labels[:, :, None, None])
-        scale, shift = self.affine(gates.EFFECT_GAIN * gated).chunk(2, 1)
-        return torch.addcmul(shift, x, 1 + scale)
-
-
-class Generator(nn.Module):
-    def __init__(self, widths, grid, noise, labels):
-        super().__init__()
-        widths, self.grid = widths[::-1], grid
-        self.seed = nn.Linear(noise, grid * grid * widths[0])
-        self.norms = nn.ModuleList(nn.BatchNorm2d(width, affine=False) for width in widths)
-        self.affines = nn.ModuleList(
-            GatedModulation(width, grid << level, labels) for level, width in enumerate(widths)
-        )
-        self.skips = nn.ModuleList(nn.Conv2d(width, 3, 1, bias=False) for width in widths)
-        self.ups = nn.ModuleList(
-            nn.ConvTranspose2d(a, b, 4, 2, 1, bias=b == 3) for a, b in zip(widths, [*widths[1:], 3], strict=True)
-        )
-
-    def forward(self, noise, labels):
-        x = self.seed(noise).view(len(noise), self.grid, self.grid, -1).permute(0, 3, 1, 2)
-        coarse = 0
-        for norm, affine, skip, up in zip(self.norms, self.affines, self.skips, self.ups, strict=True):
-            x = affine(norm(x), labels).relu_()
-            x, coarse = up(x), F.interpolate(coarse + skip(x).float(), scale_factor=2, mode="bilinear")
-        return (x + coarse).tanh()
-
-
-class Critics(nn.Module):
-    def __init__(self, widths, grid, labels):
-        super().__init__()
-        size = grid * grid * widths[-1]
-        pairs = zip([3, *widths[:-1]], widths, strict=True)
-        self.downs = nn.ModuleList(spectral_norm(nn.Conv2d(a, b, 4, 2, 1)) for a, b in pairs)
-        self.realism, self.projection = (spectral_norm(nn.Linear(size, outputs)) for outputs in (1, labels))
-        self.labeler = nn.Linear(size, labels)
-        self.patches = nn.Linear(widths[-2], 1)
-
-    def forward(self, x, centred):
-        maps = []
-        for down in self.downs:
-            x = F.leaky_relu(down(x), 0.2, inplace=True)
-            maps.append(x.permute(0, 2, 3, 1))
-        summary = maps[-1].flatten(1)
-        realism, match = GAIN * self.realism(summary)[:, 0], GAIN * (self.projection(summary) * centred).sum(1)
-        outputs = realism, match, self.patches(maps[-2]), self.labeler(summary)
-        return [output.float() for output in outputs]
 
 
 class Trainer:
     """Like our step, it runs each network forward once and pulls two losses back through that pass."""
 
-    def __init__(self, form, labels, device, dtype, compiled):
-        self.device, self.dtype = device, dtype
+    def __init__(self, network, form, labels, device, dtype, compiled):
+        self.device, self.dtype, self.steps, twin = device, dtype, 0, importlib.import_module(f"torch_{network}")
+        self.noise_size, self.gamma = NETWORKS[network].sizes["gated"][1], NETWORKS[network].gradient_penalty
         self.maps = torch.full((labels, 1, form.size, form.size), 0.05, device=device)
         layout = {"device": device, "memory_format": torch.channels_last}
-        self.generator = Generator(form.widths, form.grid, NOISE_SIZE, labels).to(**layout)
-        self.critics = Critics(form.widths, form.grid, labels).to(**layout)
+        self.generator = twin.Generator(form, self.noise_size, labels).to(**layout)
+        self.critics = twin.Critics(form, labels).to(**layout)
         self.averaged = copy.deepcopy(self.generator)
         self.context = torch.zeros(labels, labels, device=device)
         self.optimizers = [
@@ -99,7 +42,7 @@ class Trainer:
         # Coin flips stand in for the controller and the search for neighbours, which only our side pays for.
         labels = torch.bernoulli(torch.full_like(real_labels, 0.5))
         ordinary = (torch.arange(n, device=self.device) % every != 0).float()
-        noise, some = torch.randn(n, NOISE_SIZE, device=self.device), slice(None, None, every)
+        noise, some = torch.randn(n, self.noise_size, device=self.device), slice(None, None, every)
         changed = F.one_hot(torch.rand_like(labels[some]).argmax(1), labels.shape[1]).float()
         nearby = torch.cat([real_labels[some], labels[some]])
         autocast = torch.autocast(self.device, self.dtype, self.dtype != torch.float32)
@@ -140,3 +83,16 @@ class Trainer:
             optimizer.zero_grad()
         with torch.no_grad():
             torch._foreach_lerp_(list(self.averaged.parameters()), list(self.generator.parameters()), 0.01)
+        self.steps += 1
+        if self.gamma and self.steps % gradient_penalty.EVERY == 0:
+            with autocast:
+                self.penalise(torch.cat([real, fake.detach()]), torch.cat([real_labels, labels]) - 0.5)
+
+    def penalise(self, pictures, centred):
+        """Never compiled, since a compiled graph has no second derivative."""
+        realism, projection, patches, labeler = self.critics(pictures.requires_grad_(), centred)
+        score = realism.sum() + projection.sum() + patches.flatten(1).mean(1).sum() + labeler.sum()
+        (slope,) = torch.autograd.grad(score, pictures, create_graph=True)
+        (gradient_penalty.EVERY * self.gamma * slope.square().sum((1, 2, 3)).mean()).backward()
+        self.optimizers[1].step()
+        self.optimizers[1].zero_grad()

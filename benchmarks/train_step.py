@@ -1,6 +1,6 @@
 """Times our whole GAN step beside PyTorch's, in alternating rounds.
 
-python benchmarks/train_step.py [--config=celeba_cpu] [--batch-sizes 32 64] [--forms cpu native] [--modes eager]
+python benchmarks/train_step.py [--config=celeba_cpu] [--network=stylegan] [--batch-sizes 32 64] [--modes eager]
 
 Each contender is a process of its own, so that its memory is its own, and sleeps while another is timed.
 The last line ends with our time over PyTorch's best, in float32, at the first batch size.
@@ -69,7 +69,7 @@ def theirs(config, dtype, mode):
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")  # as JAX does by default
     pixels, codes = (torch.from_numpy(array[: config.gan.batch_size]).to(device) for array in random_data(config))
     form = Architecture(config.data.size, 3, config.gan.width)
-    trainer = Trainer(form, codes.shape[1], device, getattr(torch, dtype), mode == "compiled")
+    trainer = Trainer(config.gan.network, form, codes.shape[1], device, getattr(torch, dtype), mode == "compiled")
 
     def steps():
         for _ in range(config.gan.steps_per_call):
@@ -92,7 +92,9 @@ def matrix_rate(dtype):
 
 
 def step_flops(config):
-    """The convolutions alone: 4.25 passes through the generator's, 7 through the critics' but 5 through their first."""
+    """dcgan's convolutions: 4.25 passes through the generator's, 7 through the critics' but 5 through their first."""
+    if config.gan.network != "dcgan":
+        return float("nan")
     form = Architecture(config.data.size, 3, config.gan.width)
     pairs = enumerate(zip([3, *form.widths[:-1]], form.widths, strict=True), 1)
     layers = [2 * 16 * a * b * (form.size >> level) ** 2 for level, (a, b) in pairs]
@@ -151,6 +153,7 @@ def race(config, contenders, rounds, rates):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="celeba_cpu")
+    parser.add_argument("--network", default="dcgan", choices=["dcgan", "stylegan"])
     parser.add_argument("--batch-sizes", type=int, nargs="+")
     parser.add_argument("--forms", nargs="+", default=["auto"], choices=["auto", "cpu", "native"])
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"], choices=["float32", "bfloat16"])
@@ -161,6 +164,7 @@ def main():
     if flags.modes and not importlib.util.find_spec("torch"):
         sys.exit("PyTorch is missing: pip install torch, or time our side alone with an empty --modes.")
     config, rates = cg.get_config(flags.config), {dtype: matrix_rate(dtype) for dtype in flags.dtypes}
+    config.gan.network = flags.network
     contenders = [("ours", dtype, form) for dtype in flags.dtypes for form in flags.forms]
     contenders += [("PyTorch", dtype, mode) for dtype in flags.dtypes for mode in flags.modes]
     print("Matrix products:", ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {dtype}" for dtype, rate in rates.items()))

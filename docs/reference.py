@@ -20,7 +20,9 @@ def page():
     things = {name: getattr(cg, name) for name in cg.__all__}
     functions = [entry(signature(thing), thing) for thing in things.values() if inspect.isfunction(thing)]
     classes = [entry(name, things[name]) for name in ("Model", "Samples")]
-    members = [entry(f"Samples.{name}", getattr(cg.Samples, name)) for name in ("labels", "to_dataframe", "caption")]
+    members = [
+        entry(f"Samples.{name}", getattr(cg.Samples, name)) for name in ("labels", "to_dataframe", "save", "caption")
+    ]
     errors = [
         f"| `{name}` | `{thing.__base__.__name__}` | {inspect.getdoc(thing)} |"
         for name, thing in things.items()

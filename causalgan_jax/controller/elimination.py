@@ -45,7 +45,8 @@ def plan(controller: Controller, evidence: Evidence) -> Plan | None:
     sizes = {i: len(levels) for i in causes if (levels := nodes[i].mechanism.levels)}
     if len(sizes) < len(causes):
         return None
-    factors = tuple((index, tuple(i for i in (*parents[index], index) if i in sizes)) for index in relevant)
+    # Sorted, so that all tables have their axes in one order: a hidden node comes after its effects.
+    factors = tuple((index, tuple(sorted(sizes.keys() & {*parents[index], index}))) for index in relevant)
     neighbours: dict[int, set[int]] = {index: set() for index in sizes}
     for _, scope in factors:
         for index in scope:

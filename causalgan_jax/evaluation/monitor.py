@@ -1,6 +1,7 @@
 """How a long run is going: rough measures at its checkpoints, which need no trained judge and no download."""
 
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -47,9 +48,7 @@ class Monitor:
         if now["variety"] < COLLAPSED:
             warn(f"The generator has collapsed: its pictures vary {now['variety']:.0%} as much as real ones. {cure}")
         elif history.distance[-PATIENCE:].min() > WORSE * best.distance:
-            warn(
-                f"The pictures are getting worse: the distance is {now['distance']:.2f}, from {best.distance:.2f}. {cure}"
-            )
+            warn(f"The pictures are getting worse: distance {now['distance']:.2f}, from {best.distance:.2f}. {cure}")
 
     @functools.cached_property
     def _gauge(self) -> "Gauge":
@@ -99,16 +98,15 @@ class Gauge:
 def sliced_distance(real: Pixels, drawn: Pixels) -> float:
     """The sliced Wasserstein distance of patches at each scale (after Karras et al., 2018), in real spreads."""
     random, distances = np.random.default_rng(0), []
-    pair = np.stack([real, drawn]).astype(np.float32)
+    pair: Any = np.stack([real, drawn]).astype(np.float32)
     while (side := pair.shape[2] // 2 * 2) >= 8:
         pair = pair[:, :, :side, :side]
         halved = (pair[:, :, ::2, ::2] + pair[:, :, 1::2, ::2] + pair[:, :, ::2, 1::2] + pair[:, :, 1::2, 1::2]) / 4
         detail = pair - halved.repeat(2, 2).repeat(2, 3) if side >= 16 else pair
         windows = np.lib.stride_tricks.sliding_window_view(detail, (PATCH, PATCH), (2, 3))
         images = np.repeat(np.arange(len(real)), PATCHES)
-        patches = windows[:, images, *random.integers(side - PATCH + 1, size=(2, len(images)))].reshape(
-            2, len(images), -1
-        )
+        down, across = random.integers(side - PATCH + 1, size=(2, len(images)))
+        patches: Any = windows[:, images, down, across].reshape(2, len(images), -1)
         ours, theirs = np.sort(random.normal(size=(1, DIRECTIONS, patches.shape[2])) @ patches.swapaxes(1, 2), axis=2)
         distances.append(np.abs(ours - theirs).mean() / max(ours.std(1).mean(), 1e-6))
         pair = halved

@@ -8,6 +8,7 @@ from scipy import stats
 
 import causalgan_jax as cg
 from causalgan_jax.data import demo
+from causalgan_jax.queries import cautions
 
 N = 20_000
 
@@ -80,8 +81,10 @@ def test_probabilities_of_ranges_and_categories(mixed):
         cg.probability(model, {"x": 1.0})
 
 
-def test_doubtful_continuous_questions_draw_warnings(mixed):
+def test_doubtful_continuous_questions_draw_warnings(mixed, monkeypatch):
     _, model = mixed
+    monkeypatch.setattr(cautions, "FEW_SAMPLES", 20_000)
+    cg.condition(model, {"y": 0.0, "ill": False})
     with pytest.warns(cg.CausalGanWarning, match="outside the observed range"):
         cg.intervene(model, {"x": 9})
     with pytest.warns(cg.CausalGanWarning, match="carry the evidence's weight"):

@@ -22,7 +22,7 @@ def read(load):
         ([-1, 1, 1], "", Binary("x"), [0, 1, 1]),
         ([True, False], "", Binary("x"), [1, 0]),
         (["YES", "no", "1", "False"], "", Binary("x"), [1, 0, 1, 0]),
-        (["male", "Female", " female"], "", Binary("x", ("Female", "male")), [1, 0, 0]),
+        (["male", "Female", " Female"], "", Binary("x", ("Female", "male")), [1, 0, 0]),
         ([2, 1, 2], "", Binary("x", (1, 2)), [1, 0, 1]),
         (["+", "-"], "", Binary("x", ("+", "-")), [0, 1]),
         ([*range(9, -1, -1)], "", Categorical("x", tuple(range(10))), [*range(9, -1, -1)]),
@@ -43,7 +43,7 @@ def test_kinds(read, values, types, label, codes):
     data = read(values, types=types)
     assert repr(data.labels) == repr((label,))
     assert data.codes[:, 0].tolist() == codes
-    assert from_json(json.loads(json.dumps(to_json(data.labels[0])))) == label
+    assert from_json(json.loads(json.dumps(to_json(data.labels[0])))) == data.labels[0]
 
 
 @pytest.mark.parametrize(

@@ -239,11 +239,12 @@ def test_unusable_arrays(array, message, load):
         ({"images": "."}, "data.labels is not"),
         ({"labels": "t.csv", "images": "gone"}, "no folder or zip gone"),
         ({"labels": "t.csv", "images": "t.csv"}, "neither a folder nor a whole zip"),
-        ({"labels": "t.csv", "images": "."}, "holds no JPEG"),
+        ({"labels": "t.csv", "images": "empty"}, "holds no JPEG"),
     ],
 )
 def test_wrong_paths(settings, message, load, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "t.csv", "file,x\na.png,0\nb.png,1\n")
+    (tmp_path / "empty").mkdir()
     with pytest.raises(DataError, match=re.escape(message)):
         load(["x"], **settings)

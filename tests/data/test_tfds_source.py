@@ -110,9 +110,9 @@ def test_any_image_set_in_any_format(file_format, load, monkeypatch):
         data = load(["label", "weight", "farm"], path="tfds:tiny_animals")
     numbers = data.images.pixels[:, 0, 0, 0]
     assert data.labels[0] == Categorical("label", ("cat", "dog", "hen"))
-    assert data.labels[0].values(data.codes[:, 0]).tolist() == [["dog", "cat", "hen"][n % 3] for n in numbers]
+    np.testing.assert_array_equal(data.codes[:, 0], [[1, 0, 2][n % 3] if n < 7 else np.nan for n in numbers])
     np.testing.assert_array_equal(data.codes[:, 1:].T, [numbers + 0.5, numbers % 2])
-    np.testing.assert_array_equal(data.images.held_out, numbers == 6)
+    np.testing.assert_array_equal(data.images.held_out, numbers >= 6)
 
 
 @pytest.mark.parametrize("error", [NonMatchingChecksumError("wrong checksum"), ConnectionError("a\nb")])

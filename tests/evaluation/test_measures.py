@@ -59,6 +59,7 @@ class Painter:
     distort: Callable = jnp.asarray
     spread: float = 1
     labels, encoding, conditioning = LABELS, Encoding(LABELS), "modulated"
+    architecture = Architecture(16, 1, 1)
 
     def draw_noise(self, keys):
         return self.spread * jax.vmap(lambda key: jax.random.normal(key, (16,)))(keys)

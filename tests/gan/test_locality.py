@@ -38,7 +38,8 @@ def test_a_cause_is_free_to_change_the_picture_and_its_close_effect_is_not():
     pixels = 40 * cause[:, None, None, None] + rng.integers(0, 100, (4000, 8, 8, 1))
     pixels[:, 0, 0, 0] += 100 * small
     encoding, codes = Encoding(tuple(map(Binary, "abc"))), np.float32([cause, effect, small]).T
-    np.testing.assert_allclose(locality.freedom(encoding, codes, pixels.astype(np.uint8)), [1, 0, 0], atol=0.01)
+    found = locality.freedom(encoding, codes, np.ones(codes.shape, bool), pixels.astype(np.uint8))
+    np.testing.assert_allclose(found, [1, 0, 0], atol=0.01)
 
 
 def test_another_value_is_any_other_category_or_a_plausible_number():

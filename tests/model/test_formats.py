@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import chex
+import huggingface_hub
 import jax
 import numpy as np
 import pytest
@@ -82,3 +83,17 @@ def test_the_generator_keeps_its_labels_under_a_graph_in_another_order(tmp_path)
     ours, theirs = (cg.encode(each, samples.images, {"Male": 1, "Young": 0}) for each in (reordered, model))
     np.testing.assert_array_equal(ours.codes[:, ::-1], theirs.codes)
     np.testing.assert_allclose(ours.image_noise, theirs.image_noise, atol=1e-4)
+
+
+def test_a_name_on_the_hub_is_fetched_and_a_mistyped_folder_is_not(tiny_run, tiny_model, monkeypatch):
+    asked = []
+
+    def download(name, file, revision):
+        asked.append((name, revision))
+        return str(tiny_run / file)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    chex.assert_trees_all_equal(cg.load("hf://lab/faces@v2"), tiny_model)
+    with pytest.raises(cg.RunError):
+        cg.load("lab/faces")
+    assert asked == [("lab/faces", "v2")]

@@ -100,7 +100,7 @@ def test_a_notebook_shows_captioned_images(tiny_model):
 
 def test_a_saved_model_is_one_file_that_draws_the_same(tiny_model, tiny_run, tmp_path):
     cg.save(tiny_model, tmp_path / "shared")
-    assert [path.name for path in (tmp_path / "shared").iterdir()] == ["model.safetensors"]
+    assert {path.name for path in (tmp_path / "shared").iterdir()} == {"model.safetensors", "README.md"}
     np.testing.assert_array_equal(cg.sample(cg.load(tmp_path / "shared")).images, cg.sample(tiny_model).images)
     with pytest.raises(cg.RunError, match="holds a training run"):
         cg.save(tiny_model, tiny_run)

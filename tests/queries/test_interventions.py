@@ -37,6 +37,17 @@ def test_probabilities_are_exact_and_samples_and_counterfactuals_agree(question,
     assert "hold" not in question or (after.labels["m"] == before.labels["m"]).all()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_answers_agree_with_plain_sampling_where_hidden_nodes_follow_their_effects(seed):
+    kinds = [Categorical("w", (0, 1, 2))]
+    model = random_model("w -> z -> x -> y -> v <- z, w <-> x, w <-> y", seed=seed, kinds=kinds, strength=0.7)
+    table = cg.sample(model, n=60_000).to_dataframe()
+    value = int(table.v.mode()[0])
+    for name in "wzxy":
+        counted = (table[name][table.v == value] == 1).mean()
+        assert cg.probability(model, {name: 1}, given={"v": value}) == pytest.approx(counted, abs=0.01)
+
+
 def test_samplers_take_a_value_for_each_row():
     values = np.arange(6000) % 3
     assert (cg.intervene(MODEL, {"m": values}, n=len(values)).labels["m"] == values).all()
@@ -97,7 +108,7 @@ def test_render_is_the_generator_and_has_gradients(tiny_model):
     def brightness(male):
         return cg.render(tiny_model, {**samples.labels, "Male": male}, samples.image_noise).sum()
 
-    assert jax.grad(brightness)(0.5) == pytest.approx((brightness(0.6) - brightness(0.4)) / 0.2, rel=0.1)
+    assert jax.grad(brightness)(0.5) == pytest.approx(float(brightness(0.6) - brightness(0.4)) / 0.2, rel=0.1)
     assert cg.grid({"a": samples, "b": samples}).height > 1.8 * cg.grid({"a": samples}).height
 
 

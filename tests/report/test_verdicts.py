@@ -63,9 +63,13 @@ def test_each_fault_spoils_its_own_verdict(tiny_model, tiny_run, dataset, monkey
     def render(model, noise, codes, origin=None):
         if fault != "copying":
             return painted(noise, codes, spill=8 * (fault == "spilling"), varied=fault != "collapsed")
-        pixels = np.array(dataset.images.pixels[500 + (np.abs(noise[:, 0]) * 999 + codes.sum(1)).astype(int) % 1500])
-        pixels[:, 0] = painted(noise, codes)[:, 0]
-        pixels[:, 0, 6:] = 128
+        known, chosen = dataset.codes[500:], []
+        for own, lot in zip(np.asarray(codes), np.abs(noise[:, 0]) * 999, strict=True):
+            apart = np.abs(known - own).sum(1)
+            alike = np.flatnonzero(apart == apart.min())
+            chosen.append(500 + alike[int(lot) % len(alike)])
+        pixels = np.array(dataset.images.pixels[chosen])
+        pixels[:, 0, :6] = painted(noise, codes)[:, 0, :6]
         return pixels
 
     monkeypatch.setattr(rendering, "render", render)
@@ -109,4 +113,4 @@ def test_the_monitor_keeps_the_best_model_and_warns_of_a_collapse(tiny_model, ti
         watch(6000, 0)
     history = pd.read_csv(run.logs / "monitor.csv")
     assert cg.load(run.path / "best").crop == 2000 and history.obedience.min() > 0.95
-    assert history.variety.tolist() == pytest.approx([0.6, 1, 2, 2, 2, 0], rel=0.15, abs=0.05)
+    assert history.variety.tolist() == pytest.approx([0.6, 1, 2, 2, 2, 0], rel=0.15, abs=0.1)

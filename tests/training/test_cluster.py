@@ -115,7 +115,7 @@ def test_joining_after_jax_was_used_is_explained(monkeypatch):
 
 PEER = """
 import os, signal
-from causalgan_jax.errors import ConfigError, RunError
+from causalgan_jax.errors import CausalGanError, ConfigError
 from causalgan_jax.training.cluster import join_cluster
 from causalgan_jax.training.devices import on_first_host
 
@@ -130,7 +130,7 @@ if os.environ["JAX_PROCESS_ID"] == "1":
     signal.raise_signal(signal.SIGTERM)
 try:
     on_first_host(refuse)
-except RunError as error:
+except CausalGanError as error:
     print(ascii(str(error)), "signals:", len(heard))
 """
 

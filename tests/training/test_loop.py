@@ -79,7 +79,7 @@ def test_a_full_disk_stops_the_run_and_spares_the_checkpoint(tmp_path, monkeypat
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(cg.RunError, match="the disk is full"):
-        patch.setattr(ocp.PyTreeCheckpointer, "save", refuse)
+        patch.setattr(ocp.Checkpointer, "save", refuse)
         loop(tmp_path).run(summing_job(tmp_path, 6))
     assert loop(tmp_path).run(summing_job(tmp_path, 6)) == ({"total": 2 * 66}, 6)
 
