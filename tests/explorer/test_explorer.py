@@ -197,8 +197,8 @@ def test_counts_grades_and_many_categories_get_fitting_controls_and_figures():
 def test_warnings_stay_with_their_side_when_it_is_shown_again(clinic):
     for _ in range(2):
         left, right = clinic.view(fields(clinic.model, do={SITE: "west"})).sides.values()
-        assert not left.messages
-        assert [message.level for message in right.messages] == ["warning"]
+        assert [[message.level for message in side.messages] for side in (left, right)] == [["warning"]] * 2
+        assert "=west (no rows)" in left.messages[0].text
         assert "only 0" in right.messages[0].text
 
 
