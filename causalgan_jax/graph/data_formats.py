@@ -47,6 +47,8 @@ def parse_json(text: str) -> nx.DiGraph:
         return from_parents(content.items())
     except GraphError:
         raise
+    except json.JSONDecodeError as error:
+        raise GraphError(f"The graph is not valid JSON: {error.msg}, at line {error.lineno}.") from None
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise GraphError(
             """The graph is JSON of a shape that is not read: give each label's parents, as {"Bald": ["Male"]}."""

@@ -92,7 +92,8 @@ def _parsed(text: str) -> nx.DiGraph:
     if re.match(r'\s*(\{\s*["}]|\[)', text):
         return parse_json(text)
     has_syntax = re.search(rf"{ARROW}|[<>\0\[]|\{{(?!\}})|(?i:Graph\s+Nodes)", text)
-    return (None if has_syntax or "\n" not in text else parse_edge_table(text)) or parse_graph_text(text)
+    may_be_table = not has_syntax and re.search(r"[\r\n]", text)
+    return (parse_edge_table(text) if may_be_table else None) or parse_graph_text(text)
 
 
 def _without_latents(written: nx.DiGraph) -> tuple[nx.DiGraph, list[set[str]]]:

@@ -22,6 +22,7 @@ FORK = read_graph("b <- a -> c")
         "digraph { 0 [label=a]; 1 [label=b]; 2 [label=c]; edge [dir=both, arrowtail=none]; 0 -> 1; 0 -> 2 }",
         "Graph Nodes:\na;b;c\n\nGraph Edges:\n1. a --> b\n2. c <-- a\n",
         "Target;Source\nb;a\nc;a\n",
+        "from,to\ra,b\ra,c\r",
         "a b {}\na c {}\n",
         "dag mine { a -> {b c} }",
         '{"b": ["a"], "c": ["a"]}',
@@ -41,6 +42,7 @@ def test_a_file_gives_its_edges(text, tmp_path):
         ("Graph Nodes:\np;q\n\nGraph Edges:\n1. p --- q\n", "p.*q"),
         ("network x {\n}\nvariable p {\n type discrete [2] {a, b};\n}", r"graph\.txt.*BIF"),
         (",p,q\np,0,1\nq,0,0\n", "adjacency matrix"),
+        ('{"q":\n["p",]}', "not valid JSON.*line 2"),
     ],
 )
 def test_an_unknown_direction_or_form_is_named(text, words, tmp_path):
