@@ -1,4 +1,4 @@
-"""A bucket on loopback, for the tests and for `faults.py`."""
+"""A bucket on loopback, for the tests and for `bucket.py`."""
 
 import contextlib
 import os
