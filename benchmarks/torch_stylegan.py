@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch_dcgan import GatedModulation
 
-from causalgan_jax.gan.networks.stylegan import MAPPING_PACE, PACE, PAINT
+from causalgan_jax.gan.networks.stylegan import MAPPING_PACE, PACE, PAINT, SKIPPED, STYLE
 
 
 class Equalised(nn.Module):
@@ -47,7 +47,7 @@ class Modulated(nn.Module):
         self.rest, self.shift = nn.Parameter(torch.zeros(inputs)), nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x, style):
-        kernel, scale = self.weight(), 1 + F.linear(style, self.style(), PACE * self.rest)
+        kernel, scale = self.weight(), 1 + F.linear(STYLE * style, self.style(), PACE * self.rest)
         restoring = (scale.square() @ kernel.square().sum((2, 3)).T + 1e-8).rsqrt()
         x = x * scale[..., None, None].to(x.dtype)
         if self.upward:
@@ -63,7 +63,7 @@ class Generator(nn.Module):
         widths = [*form.widths[::-1], -(-form.width // 2)]
         self.mappings = nn.ModuleList(Equalised(noise, noise, pace=MAPPING_PACE) for _ in range(2))
         self.offsets = nn.Parameter(torch.zeros(2, noise))
-        self.start = nn.Parameter(torch.randn(1, widths[0], form.grid, form.grid) / PACE)
+        self.start, self.grid = Equalised(form.grid**2 * widths[0], noise), form.grid
         self.ups = nn.ModuleList(Modulated(a, b, noise, upward=True) for a, b in itertools.pairwise(widths))
         self.sames = nn.ModuleList(Modulated(width, width, noise) for width in widths)
         self.affines = nn.ModuleList(GatedModulation(w, form.grid << at, labels) for at, w in enumerate(widths[:-1]))
@@ -73,7 +73,7 @@ class Generator(nn.Module):
         style = F.rms_norm(noise, noise.shape[1:])
         for mapping, offset in zip(self.mappings, self.offsets, strict=True):
             style = activated(F.linear(style, mapping(), MAPPING_PACE * offset))
-        x, picture = PACE * self.start, 0
+        x, picture = F.linear(noise, self.start()).view(len(noise), self.grid, self.grid, -1).permute(0, 3, 1, 2), 0
         for level, (same, skip) in enumerate(zip(self.sames, self.skips, strict=True)):
             if level:
                 x = activated(self.ups[level - 1](x, style))
@@ -99,7 +99,8 @@ class Critics(nn.Module):
     def forward(self, x, centred):
         x = activated(self.read(x))
         for skip, same, down in zip(self.skips, self.sames, self.downs, strict=True):
-            local, x = x, (skip(F.avg_pool2d(x, 2)) + activated(down(blurred(activated(same(x)))))) / 2**0.5
+            local, branch = x, activated(down(activated(same(x))))
+            x = torch.add(SKIPPED**0.5 * skip(F.avg_pool2d(x, 2)), branch, alpha=(1 - SKIPPED) ** 0.5)
         summary = x.permute(0, 2, 3, 1).flatten(1) * (PACE / x[0].numel() ** 0.5)
         realism, projection, labeler = self.heads(summary).float().split([1, self.labels, self.labels], 1)
         return realism[:, 0], (projection * centred).sum(1), self.patches(local).float(), labeler

@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float
 from causalgan_jax.arrays.shapes import Pictures
 from causalgan_jax.stage import stream
 
-TARGET = 0.6  # for the mean sign of the discriminator's logit on real pictures
+# For the mean sign of the discriminator's logit on real pictures. Spectral normalisation keeps that below their 0.6.
+TARGET = 0.5
 PACE = 1 / 1000  # the change of the strength in a step
 STRONGEST = 0.8  # above which, in their experiments, changes leak into the samples
 SHIFT, HOLE = 1 / 8, 1 / 2  # of the side

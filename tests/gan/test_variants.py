@@ -35,7 +35,7 @@ def test_a_modulated_convolution_is_one_with_a_demodulated_kernel_for_each_pictu
     x, style = rng.normal(size=(1, 6, 6, 4)).astype(np.float32), rng.normal(size=(1, 9)).astype(np.float32)
     found, variables = jax.jit(layer.init_with_output)(jax.random.key(0), x, style)
     weights = jax.device_get(variables["params"])
-    kernel = weights["weight"]["kernel"] * (1 + style @ weights["style"]["kernel"] * 12.5 / 3)[0, :, None]
+    kernel = weights["weight"]["kernel"] * (1 + style @ weights["style"]["kernel"] * 0.3 * 12.5 / 3)[0, :, None]
     kernel /= np.sqrt(np.square(kernel).sum((0, 1, 2)))
     np.testing.assert_allclose(found[0, 2, 2], np.einsum("yxi,yxio", x[0, 1:4, 1:4], kernel), atol=1e-4)
 

@@ -1,7 +1,7 @@
 """StyleGAN2's skip generator and residual discriminator (Karras et al., 2020), with labels that enter through gates.
 
-As in R3GAN (Huang et al., 2024), there is no noise at each level, style mixing, path-length penalty or batch statistic,
-and the critics are regularised by R1 and R2.
+As in R3GAN (Huang et al., 2024), the noise makes the first grid, there is no noise at each level, style mixing,
+path-length penalty or batch statistic, and the critics are regularised by R1 and R2.
 """
 
 import math
@@ -22,7 +22,10 @@ from causalgan_jax.stage import Average
 PACE = 12.5
 MAPPING_PACE = 0.01 * PACE
 PAINT = 0.25  # the initial spread of each level's picture, which leaves their sum within the reach of tanh
-GAMMA = 0.05  # of R1 and R2 at 32 pixels, where R3GAN starts from it
+GAMMA = 0.2  # of R1 and R2 at 32 pixels
+STYLE = 0.3  # the initial spread of a style's scales about 1
+# Of a residual block's variance. With half, and blurred strides, the labeler is slow to see small features.
+SKIPPED = 1 / 8
 
 Style = Float[Array, "n style"]
 
@@ -59,7 +62,7 @@ class Modulated(nn.Module):
     def __call__(self, x: Maps, style: Style) -> Maps:
         form, side = self.architecture, self.architecture.kernel if self.upward else 3
         kernel = Equalised((side, side, x.shape[-1], self.channels), name="weight")()
-        scale = 1 + Bias(name="rest")(style @ Equalised((style.shape[1], x.shape[-1]), name="style")())
+        scale = 1 + Bias(name="rest")(STYLE * style @ Equalised((style.shape[1], x.shape[-1]), name="style")())
         # In float32: a sum of squares is where fewer bits fail.
         restoring = jax.lax.rsqrt(jnp.square(scale) @ jnp.square(kernel).sum((0, 1)) + 1e-8)
         x, kernel = x * scale[:, None, None].astype(x.dtype), kernel.astype(x.dtype)
@@ -82,8 +85,10 @@ class StyleGenerator(Generator):
         for layer in range(2):
             weight = Equalised((self.noise_size,) * 2, MAPPING_PACE, name=f"mapping{layer}")()
             style = _activated(Bias(MAPPING_PACE, name=f"offset{layer}")(style @ weight))
-        start = PACE * self.param("start", nn.initializers.normal(1 / PACE), (1, form.grid, form.grid, widths[0]))
-        x, picture = start.astype(form.dtype), jnp.zeros((len(noise), form.grid, form.grid, form.channels))
+        # From a learned constant, short runs collapse to one face for each set of labels.
+        start = noise @ Equalised((self.noise_size, form.grid**2 * widths[0]), name="start")()
+        x = start.reshape(-1, form.grid, form.grid, widths[0]).astype(form.dtype)
+        picture = jnp.zeros((len(noise), form.grid, form.grid, form.channels))
         for level, channels in enumerate(widths):
             if level:
                 x = _activated(Modulated(form, channels, upward=True, name=f"up{level}")(x, style))
@@ -120,9 +125,9 @@ class ResidualCritics(nn.Module):
             local, before = x, x.shape[-1]
             skip = convolutions.pointwise(_halved(x), weight(f"skip{level}", before, channels), native=form.native)
             x = convolutions.same(x, weight(f"same{level}", 3, 3, before, before), native=form.native)
-            x = _blurred(activated(x, f"same{level}"))
             kernel = weight(f"down{level}", form.kernel, form.kernel, before, channels)
-            x = (skip + activated(convolutions.down(x, kernel, native=form.native), f"down{level}")) / 2**0.5
+            x = convolutions.down(activated(x, f"same{level}"), kernel, native=form.native)
+            x = SKIPPED**0.5 * skip + (1 - SKIPPED) ** 0.5 * activated(x, f"down{level}")
         summary = flatten(x)
 
         def head(name: str, outputs: int) -> Array:

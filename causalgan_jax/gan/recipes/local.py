@@ -21,6 +21,7 @@ from causalgan_jax.stage import Batch, Metrics, Stage, Tree, stream
 LEARNING_RATE = 6e-4
 LABELER_WEIGHT = 3  # in the critics' loss
 OBEDIENCE_WEIGHT = 6  # of the labeler in the generator's
+LABELER_SLOPE = 0.3  # its part in a gradient penalty, which would otherwise hide small features from it
 MOSAIC_WEIGHT = 25
 MISFIT_WEIGHT = 2  # in a mosaic, of the change that a neighbour's wrong labels usually make
 SPILL_WEIGHT = 48
@@ -49,7 +50,7 @@ def local_stage(setup: Setup) -> Stage:
         def score(params: Tree, pictures: Pictures) -> Float[Array, " n"]:
             logits = cast(Logits, critics.apply({"params": params}, pictures, centred))
             labeler = (logits.labeler * jnp.tile(signs, (2, 1))).sum(1) / encoding.width**0.5
-            return logits.realism + logits.projection + logits.patches.mean(1) + labeler
+            return logits.realism + logits.projection + logits.patches.mean(1) + LABELER_SLOPE * labeler
 
         return gradient_penalty.penalised(state, players, batch.step, setup.network.gradient_penalty, score, both)
 
@@ -111,7 +112,7 @@ def local_stage(setup: Setup) -> Stage:
             changes["maps"] = state["maps"].updated(changed, seen, average, n)
             if setup.augment:
                 terms |= {
-                    "overfitting": average(jnp.sign(on_real.realism).mean()),
+                    "overfitting": average(jnp.sign(on_real.realism + on_real.projection).mean()),
                     "augmentation": state["augmentation"],
                 }
                 changes["augmentation"] = augmentation.adapted(state["augmentation"], terms["overfitting"])
