@@ -3,7 +3,9 @@
 import io
 import socket
 import sys
+import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from tensorboardX.record_writer import RecordWriter
 from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
 from tensorflow_datasets.datasets.celeb_a import celeb_a_dataset_builder as celeb_a
 
+from causalgan_jax.data import tfds as tfds_source
 from causalgan_jax.errors import CausalGanWarning, DataError
 from causalgan_jax.labels.kinds import Categorical
 
@@ -69,6 +72,20 @@ def test_celeb_a_is_prepared_and_read(is_large, load, local_celeba, monkeypatch)
     monkeypatch.setattr(tfds.proto.tf_example_pb2, "Example", None)
     again = load(["male", "landmarks/nose_x"], path="tfds:celeb_a", crop=148)
     assert again.images.fingerprint == data.images.fingerprint
+
+
+def test_of_two_that_start_together_one_prepares_and_the_other_waits(load, local_celeba, monkeypatch):
+    prepare, calls = tfds_source.prepare, []
+
+    def slowly(*arguments):
+        calls.append(arguments)
+        time.sleep(0.5)
+        prepare(*arguments)
+
+    monkeypatch.setattr(tfds_source, "prepare", slowly)
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda _: load(["male"], path="tfds:celeb_a", with_images=False), range(2)))
+    assert (len(calls), [data.codes.sum() for data in found]) == (1, [3, 3])
 
 
 class TinyAnimals(tfds.core.GeneratorBasedBuilder):

@@ -21,8 +21,8 @@ from causalgan_jax.stage import Average
 # Every weight moves at this multiple of Adam's rate, in units of its initial spread: 2e-4 gives StyleGAN2's 0.0025.
 PACE = 12.5
 MAPPING_PACE = 0.01 * PACE
-PAINT = 0.25  # the initial spread of each level's picture, which leaves their sum within the reach of tanh
-GAMMA = 0.2  # of R1 and R2 at 32 pixels
+PAINT = 0.25  # the scale of each level's picture, which leaves their sum within the reach of tanh
+GAMMA = 0.04  # of R1 and R2 at 32 pixels
 STYLE = 0.3  # the initial spread of a style's scales about 1
 # Of a residual block's variance. With half, and blurred strides, the labeler is slow to see small features.
 SKIPPED = 1 / 8
@@ -35,10 +35,11 @@ class Equalised(nn.Module):
 
     shape: tuple[int, ...]
     pace: float = PACE
+    spread: float = 1  # at the start
 
     @nn.compact
     def __call__(self) -> Array:
-        kernel = self.param("kernel", nn.initializers.normal(1 / self.pace), self.shape)
+        kernel = self.param("kernel", nn.initializers.normal(self.spread / self.pace), self.shape)
         return kernel * (self.pace / math.prod(self.shape[:-1]) ** 0.5)
 
 
@@ -97,7 +98,8 @@ class StyleGenerator(Generator):
             if level < form.levels:
                 x = GatedModulation(form, name=f"affine{level}")(x, features)
             x = _activated(x)
-            paint = PAINT * Equalised((channels, form.channels), name=f"skip{level}")()
+            # Faint at first, since random colours take long to unlearn.
+            paint = PAINT * Equalised((channels, form.channels), spread=0.1, name=f"skip{level}")()
             picture += convolutions.pointwise(x, paint.astype(x.dtype), native=form.native)
         first = form.margin[0]
         return jnp.tanh(picture[:, first : first + form.size, first : first + form.size])
