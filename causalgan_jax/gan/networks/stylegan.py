@@ -22,7 +22,7 @@ from causalgan_jax.stage import Average
 PACE = 12.5
 MAPPING_PACE = 0.01 * PACE
 PAINT = 0.25  # the scale of each level's picture, which leaves their sum within the reach of tanh
-GAMMA = 0.04  # of R1 and R2 at 32 pixels
+GAMMA = 0.012  # of R1 and R2 at 32 pixels; more is more local, and less realistic
 STYLE = 0.3  # the initial spread of a style's scales about 1
 # Of a residual block's variance. With half, and blurred strides, the labeler is slow to see small features.
 SKIPPED = 1 / 8
