@@ -128,7 +128,8 @@ def test_a_score_that_no_row_defines_is_none():
 
 def test_obedience_finds_the_label_that_is_drawn_wrongly(biased, real):
     found = obedience(biased, read, real, per_label=600, max_real=100).numbers["labels"]
-    assert found["a"] == found["site"] == {"measure": "agreement", "generated": 1, "real": 1}
+    perfect = {"measure": "agreement", "generated": 1, "real": 1, "skill": 1, "skill_real": 1}
+    assert found["a"] == found["site"] == perfect
     # b=0 is always drawn, and b=1 for the half that has a.
     assert found["b"]["generated"] == pytest.approx(0.75, abs=0.04) and found["b"]["real"] == 1
     assert found["dose"]["measure"] == "error"
