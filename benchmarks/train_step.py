@@ -93,8 +93,6 @@ def matrix_rate(dtype):
 
 def step_flops(config):
     """dcgan's convolutions: 4.25 passes through the generator's, 7 through the critics' but 5 through their first."""
-    if config.gan.network != "dcgan":
-        return float("nan")
     form = Architecture(config.data.size, 3, config.gan.width)
     pairs = enumerate(zip([3, *form.widths[:-1]], form.widths, strict=True), 1)
     layers = [2 * 16 * a * b * (form.size >> level) ** 2 for level, (a, b) in pairs]
@@ -143,7 +141,7 @@ def race(config, contenders, rounds, rates):
         print(
             f"| {' '.join(name)} | {batch} | {1000 * seconds:.1f} | {batch / seconds:.0f} "
             f"| {compiling:.1f} | {pipes[name].recv() / 2**20:.0f} "
-            f"| {step_flops(config) / seconds / rates[name[1]]:.0%} |"
+            + (f"| {step_flops(config) / seconds / rates[name[1]]:.0%} |" if config.gan.network == "dcgan" else "| |")
         )
     if len(counts) != 1:
         sys.exit(f"The parameter counts differ: {counts}")

@@ -78,9 +78,8 @@ def effect(
         return after - before
 
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", EstimateWarning
-        )  # both sides share their samples, so most of that error cancels
+        # Both sides share their samples, so most of that error cancels.
+        warnings.simplefilter("ignore", EstimateWarning)
         value = measure(params, SAMPLES)
     if labels is None:
         return Effect(value)

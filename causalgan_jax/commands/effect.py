@@ -6,6 +6,7 @@ import jax
 from causalgan_jax.analysis.effect import effect
 from causalgan_jax.commands.assignments import intervention, names, observations
 from causalgan_jax.errors import QueryError
+from causalgan_jax.log import LOG
 from causalgan_jax.model.file import load
 
 
@@ -19,3 +20,5 @@ def run(flags: SimpleNamespace) -> None:
     given, key = observations(model.labels, flags.given), jax.random.key(flags.seed)
     found = effect(model, outcome, change, given, flags.labels, cut=flags.cut, hold=names(flags.hold), key=key)
     print(f"{found.value:.4g}" + ("" if found.low is None else f" (95% interval {found.low:.4g} to {found.high:.4g})"))
+    if found.low is None:
+        LOG.info("For a 95% interval, give the table that the model was fitted to as --labels.")
