@@ -84,7 +84,7 @@ def _note_gaps(table: Table, names: Sequence[str], codes: np.ndarray, usable: Ro
             f"is {first}."
         )
     if (gaps := np.isnan(codes)).any():
-        worst = gaps.sum(0).argmax()
+        worst = int(gaps.sum(0).argmax())
         warn(
             f"{gaps.any(1).sum():,} of {len(table):,} rows lack a value, most often of {names[worst]} "
             f"({gaps[:, worst].sum():,}). "
