@@ -49,13 +49,11 @@ def fid_scores(model: Model, images: Images, network: Inception, *, n: int) -> N
         if len(places) > 1:
             kernel.append((kernel_distance(seen, drawn), len(places)))
     distances, sizes = zip(*kernel, strict=True) if kernel else ((), ())
-    moments = (*real.result(), *generated.result()) if kernel else None
-    del real, generated  # the matrix roots are the peak of memory
     return {
         "weights": network.source,
         "original_weights": network.is_original,
         "generated_images": n,
-        "real_images": len(training),
-        "fid": frechet_between(*moments) if moments else None,
+        "real_images": real.count,
+        "fid": frechet_between(*real.result(), *generated.result()) if kernel else None,
         "kid": float(np.average(distances, weights=sizes)) if kernel else None,
     }
