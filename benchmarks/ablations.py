@@ -1,4 +1,4 @@
-"""The default recipe with each of its parts taken out in turn, on short runs at 32x32.
+"""The `local` recipe with each of its parts taken out in turn, on short runs at 32x32.
 
 python benchmarks/ablations.py --workdir=runs/ablations --labels=labels.csv --images=images.zip [--without mosaic]
 
@@ -76,7 +76,7 @@ def main():
 
     config, run = cg.get_config("celeba_cpu"), RunFolder(flags.workdir / "shared")
     config.data.update(labels=flags.labels, images=flags.images, size=32)
-    config.gan.steps = 0
+    config.gan.update(steps=0, backbone="")
     controller = cg.train(config, run.path)
     config.gan.steps = flags.steps
     dataset, loop = pipeline.prepare(config, controller.graph), Loop(config.seed, flags.steps, flags.steps)

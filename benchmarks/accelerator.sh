@@ -6,6 +6,7 @@
 # It leaves table.md, samples.png and log.txt in OUT. With no flags after OUT it trains on the drawn faces.
 # --quick does the same at a size that a CPU can manage. Each part has a time limit, and the rest still run
 # if one fails. PYTHON names the interpreter; it needs pytest and pytest-xdist, and torch for the comparison.
+# BACKBONE names a folder with ResNet-18's weights, without which it trains with no backbone.
 set -uo pipefail
 
 batch=256 config=celeba steps=2500 images=50000 small=() modes=(eager compiled) dtype=bfloat16
@@ -39,11 +40,12 @@ part 15 "$python" -c 'import jax; print("JAX", jax.__version__, [device.device_k
 part 70 env JAX_PLATFORMS= JAX_DEFAULT_MATMUL_PRECISION=highest "$python" -m pytest -q -p no:cacheprovider \
   "$root"/tests/{arrays/test_chunks,gan/test_convolutions,controller/test_mechanisms}.py
 part 190 "$python" -m causalgan_jax.main --config=celeba --workdir="$work/run" --config.gan.steps="$steps" \
-  --config.encoder.steps=0 --config.evaluation.judge_steps=0 "${small[@]}" "$@"
+  --config.encoder.steps="$((steps / 10))" --config.gan.backbone="${BACKBONE:-}" --config.evaluation.judge_steps=0 \
+  "${small[@]}" "$@"
 cp "$work/run/figures/samples.png" "$out/" || status=1
 part 50 "$python" "$root/benchmarks/sampling.py" --workdir="$work/run" --n="$images"
-for network in dcgan stylegan; do
-  part 135 "$python" "$root/benchmarks/train_step.py" --config="$config" --network="$network" --rounds 2 \
+for network in vae dcgan stylegan; do
+  part 90 "$python" "$root/benchmarks/train_step.py" --config="$config" --network="$network" --rounds 2 \
     --batch-sizes "$batch" --forms native --dtypes "$dtype" --modes "${modes[@]}"
 done
 exit "$status"

@@ -38,7 +38,7 @@ def main():
     print(f"| seed | generated | true pictures | generated control | true control |\n{'| --- ' * 5}|")
     for seed in flags.seeds:
         config, run = cg.get_config("demo"), RunFolder(flags.workdir / f"seed{seed}")
-        config.seed, config.encoder.steps = seed, 0
+        config.seed = seed
         model, steps = cg.train(config, run.path), default_steps(config.gan.steps)
         judge = obtain_judge(run.config(), pipeline.run_dataset(run.path), steps, run, Loop(seed, steps, steps))
         print(f"| {seed} | {' | '.join(f'{share:.1%}' for share in shares_seen(model, judge))} |", flush=True)

@@ -1,20 +1,24 @@
-"""A run of configs/digits.py against Morpho-MNIST's true causal model.
+"""A run of examples/score_edits.py against Morpho-MNIST's true causal model.
 
-python benchmarks/digits.py --workdir=runs/digits --data=DIR [--sheet=FILE.png]
+python benchmarks/digits.py --workdir=runs/digit_edits --data=DIR [--sheet=FILE.png]
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 import jax
 import numpy as np
-import pandas as pd
 from scipy import special
 
 import causalgan_jax as cg
 from causalgan_jax import sheets
 
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from score_edits import intensity, read_digits
+
 N = 200_000
+HELD_OUT = 1000  # the last rows, which the example leaves out of its training
 RNG = np.random.default_rng(0)
 
 
@@ -23,10 +27,7 @@ def true_intensity(thickness, noise):
 
 
 def measured_intensity(images):
-    """The median of the pixels in the upper half of each image's range."""
-    pixels = np.asarray(images, float).reshape(len(images), -1)
-    middle = (pixels.min(1, keepdims=True) + pixels.max(1, keepdims=True)) / 2
-    return np.nanmedian(np.where(pixels >= middle, pixels, np.nan), axis=1)
+    return intensity(np.asarray(images))
 
 
 def label(model, name, **question):
@@ -71,6 +72,18 @@ def report_images(model, sheet):
         sheets.sheet(rows, captions).save(sheet)
 
 
+def report_edits(model, images, table):
+    """Edits of real digits that the model was not trained on."""
+    digits, asked = cg.encode(model, images, table, key=jax.random.key(0)), table.intensity.to_numpy()
+    for name in ("intensity", "thickness"):
+        edits = cg.counterfactual(model, digits, {name: RNG.permutation(table[name].to_numpy())})
+        error = np.abs(measured_intensity(edits.images) - np.asarray(edits.labels["intensity"])).mean()
+        print(f"intensity measured on edits under do({name}): mean error {error:.2f}")
+    brighter = cg.counterfactual(model, digits, {"intensity": np.minimum(asked + 10, asked.max())})
+    gains = (measured_intensity(brighter.images) - measured_intensity(images))[asked + 10 <= asked.max()]
+    print(f"ask for 10 more intensity, and get {gains.mean():.2f}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", required=True)
@@ -78,6 +91,8 @@ if __name__ == "__main__":
     parser.add_argument("--sheet")
     flags = parser.parse_args()
     trained = cg.load(flags.workdir)
-    report_labels(trained, pd.read_csv(flags.data / "labels.csv"))
+    images, table = read_digits(flags.data)
+    report_labels(trained, table)
     if trained.image_model:
         report_images(trained, flags.sheet)
+        report_edits(trained, images[-HELD_OUT:], table[-HELD_OUT:])

@@ -28,6 +28,7 @@ SETTINGS = {
     "gan.width": 4,
     "gan.batch_size": 8,
     "encoder.steps": 10,
+    "gan.network": "dcgan",  # whose encoder is a stage of its own
     "evaluation.judge_steps": 0,
 }
 

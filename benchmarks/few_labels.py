@@ -32,7 +32,7 @@ def main():
     training = ~dataset.images.held_out
     table = pd.DataFrame(dataset.codes[dataset.images.rows[training]], columns=graph.names)
     table = table.mask(np.random.default_rng(0).random(table.shape) < HIDDEN)
-    config.encoder.steps = config.evaluation.judge_steps = 0
+    config.evaluation.judge_steps = 0
     model = cg.train(config, flags.workdir, labels=table, images=dataset.images.pixels[training])
     found = obedience(model, judge.read, RealImages.of(dataset), per_label=400, max_real=400).numbers
     each = ", ".join(f"{name} {entry['generated']:.2f}" for name, entry in found["labels"].items())

@@ -48,7 +48,7 @@ def main():
     flags = parser.parse_args()
 
     def configured(text):
-        shared = {"data.path": flags.path, "data.size": flags.size, "graph": flags.graph}
+        shared = {"data.path": flags.path, "data.size": flags.size, "graph": flags.graph, "gan.backbone": ""}
         settings = shared | dict(word.split("=") for word in text.split())
         return read_config("celeba_cpu", settings)
 

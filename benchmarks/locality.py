@@ -49,6 +49,7 @@ def flip_cells(model, judges, people, index):
 def report_flips(model, judges, real, n, out):
     print("| flipped | samples: beyond the face | seen | photographs: beyond the face | seen | F1 of the edit |")
     samples, pairs, edits = cg.sample(model, n=n, key=jax.random.key(0)), [], []
+    first_photos = encoded(model, real.pixels[real.held_out[:16]], real.codes[real.held_out[:16]])
     for index, label in enumerate(model.labels):
         places = balanced_choice(label, real.codes[:, index], real.held_out, n)
         photos = encoded(model, real.pixels[places], real.codes[places])
@@ -62,9 +63,10 @@ def report_flips(model, judges, real, n, out):
         # The first individuals who lack the label, then with it.
         lacking = np.flatnonzero(np.asarray(samples.codes)[:, index] == 0)[: SHOWN // 2]
         pairs.append(np.stack([np.asarray(samples.images)[lacking], drawn[lacking]], 1).reshape(-1, 64, 64, 3))
-        edits.append(np.stack([real.pixels[places], edited], 1).reshape(-1, 64, 64, 3)[:SHOWN])
+        edits.append(flipped(model, first_photos, index)[0])
     sheets.sheet(pairs, [f"{name}: 0, then 1" for name in model.graph.names]).save(out / "pairs.png")
-    sheets.sheet(edits, model.graph.names).save(out / "photographs.png")
+    captions = ["the first held-out photographs", *(f"{name} reversed" for name in model.graph.names)]
+    sheets.sheet([first_photos.images, *edits], captions).save(out / "photographs.png")
 
 
 def report_combinations(model, judges, n, out):
@@ -93,7 +95,7 @@ def main():
     flags.out.mkdir(parents=True, exist_ok=True)
     model, run = cg.load(flags.workdir), RunFolder(flags.workdir)
     config = run.config()
-    dataset, steps = pipeline.run_dataset(run.path), default_steps(config.gan.steps)
+    dataset, steps = pipeline.run_dataset(run.path), config.evaluation.judge_steps or default_steps(config.gan.steps)
     real, own = RealImages.of(dataset), obtain_judge(config, dataset, steps, run, Loop(config.seed, steps, steps))
     judges = own.read, fit_probe(model.encoding, load_dinov2("facebook/dinov2-small"), real, n=3000, side=SIDE).read
     report_flips(model, judges, real, flags.n, flags.out)

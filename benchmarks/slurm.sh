@@ -57,7 +57,7 @@ await() {
 submit() {
   sbatch --parsable --nodes=1 --ntasks-per-node=2 --cpus-per-task=1 --gres=none --output="$work/%j.out" \
     "$root/launch/slurm.sh" --workdir="$work/run" --config.data.size=16 --config.controller.steps=20 \
-    --config.gan.width=4 --config.gan.batch_size=8 --config.encoder.steps=0 --config.evaluation.judge_steps=0 \
+    --config.gan.width=4 --config.gan.batch_size=8 --config.evaluation.judge_steps=0 \
     --config.checkpoint_every=100 --config.gan.steps="$1"
 }
 shows() { [[ $(scontrol show job "$job") =~ $1 ]]; }

@@ -1,4 +1,4 @@
-"""The default recipe's losses and updates in PyTorch, for `train_step.py`. Binary labels only."""
+"""The `local` recipe's losses and updates in PyTorch, for `train_step.py`. Binary labels only."""
 
 import copy
 import importlib
@@ -7,8 +7,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from causalgan_jax.gan import locality
 from causalgan_jax.gan.networks import NETWORKS
-from causalgan_jax.gan.recipes.local import interventions, locality, losses
+from causalgan_jax.gan.recipes.local import interventions, losses
 from causalgan_jax.gan.recipes.local import step as local
 
 

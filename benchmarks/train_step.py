@@ -39,7 +39,7 @@ def ours(config, dtype, form):
     from causalgan_jax.labels.kinds import Binary
     from causalgan_jax.training import devices, gan_jobs
 
-    config.gan.update(recipe="local", dtype=dtype, convolutions=form)
+    config.gan.update(backbone="", dtype=dtype, convolutions=form)
     graph, (pixels, codes), key = read_graph(config.graph), random_data(config), jax.random.key(0)
     controller = Controller(graph, tuple(map(Binary, graph.names)), config.controller.width)
     dataset = Dataset(controller.labels, codes, Images(pixels, np.arange(ROWS), np.zeros(ROWS, bool), ""), "", {})
@@ -59,14 +59,14 @@ def ours(config, dtype, form):
 
 def theirs(config, dtype, mode):
     import torch
-    from torch_gan import Trainer
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")  # as JAX does by default
     pixels, codes = (torch.from_numpy(array[: config.gan.batch_size]).to(device) for array in random_data(config))
     form = Architecture(config.data.size, 3, config.gan.width)
-    trainer = Trainer(config.gan.network, form, codes.shape[1], device, getattr(torch, dtype), mode == "compiled")
+    twin = importlib.import_module("torch_vae" if config.gan.network == "vae" else "torch_gan")
+    trainer = twin.Trainer(config.gan.network, form, codes.shape[1], device, getattr(torch, dtype), mode == "compiled")
 
     def steps():
         for _ in range(config.gan.steps_per_call):
@@ -148,7 +148,7 @@ def race(config, contenders, rounds, rates):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="celeba_cpu")
-    parser.add_argument("--network", default="dcgan", choices=["dcgan", "stylegan"])
+    parser.add_argument("--network", default="vae", choices=["vae", "dcgan", "stylegan"])
     parser.add_argument("--batch-sizes", type=int, nargs="+")
     parser.add_argument("--forms", nargs="+", default=["auto"], choices=["auto", "cpu", "native"])
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"], choices=["float32", "bfloat16"])

@@ -49,9 +49,10 @@ SETTINGS = {
     "controller.steps": Setting(3000, int),
     "controller.batch_size": Setting(512, int),
     "controller.width": Setting(32, int),
-    "gan.network": Setting("dcgan", str),  # checked against gan.networks.NETWORKS before training
+    "gan.network": Setting(None, str),  # checked against gan.networks.NETWORKS before training
     "gan.recipe": Setting("default", str),  # and this against gan.recipes.RECIPES
     "gan.init_from": Setting("", str),
+    "gan.backbone": Setting("", str),
     "gan.augment": Setting(False, bool),
     "gan.steps": Setting(10_000, int, low=0),
     "gan.batch_size": Setting(32, int),
@@ -60,6 +61,7 @@ SETTINGS = {
     "gan.dtype": Setting("float32", str, choices=("float32", "bfloat16")),
     "gan.convolutions": Setting("auto", str, choices=("auto", "native", "cpu")),
     "gan.steps_per_call": Setting(10, int),
+    "encoder.network": Setting("inverse", str, choices=("inverse", "vae")),
     "encoder.steps": Setting(None, int, low=0),
     "evaluation.judge_steps": Setting(None, int, low=0),
 }
@@ -73,26 +75,39 @@ _CELEBA = {
     "controller.rows": "all",  # as in the paper, so that the label fit can be compared with its figures
 }
 
+# On photographs DCGAN's samples are more realistic than the VAE's, and the VAE's edits are better. So both are trained.
+_PHOTOGRAPHS = {"gan.network": "dcgan", "encoder.network": "vae"}
+_BACKBONE = {"gan.backbone": "timm/resnet18.a1_in1k"}
+
+_ACCELERATOR = {
+    **_CELEBA,
+    **_PHOTOGRAPHS,
+    **_BACKBONE,
+    "gan.width": 96,
+    "gan.learning_rate": 2e-4,  # a third of the recipes' own, for so wide a network
+    "gan.dtype": "bfloat16",
+    "gan.steps_per_call": 50,  # so that the devices do not wait for Python
+    "checkpoint_every": 5000,
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": {
         "graph": "demo",
         "data.path": "builtin:demo",
         "data.size": 32,  # the smallest at which all six labels are easy to see
         "controller.steps": 2000,
-        "gan.steps": 4000,
+        "gan.steps": 1500,
         "gan.width": 16,
     },
-    "celeba": {
-        **_CELEBA,
-        "gan.steps": 200_000,  # about 300 epochs
-        "gan.batch_size": 256,
-        "gan.width": 96,
-        "gan.learning_rate": 2e-4,  # a third of the recipe's own, for so wide a network
-        "gan.dtype": "bfloat16",
-        "gan.steps_per_call": 50,  # so that the devices do not wait for Python
-        "checkpoint_every": 5000,
+    "celeba": {**_ACCELERATOR, "gan.steps": 200_000, "gan.batch_size": 256},  # about 300 epochs
+    "celeba_128": {  # it grows from a run of `celeba`, which `gan.init_from` names
+        **_ACCELERATOR,
+        "data.size": 128,
+        "gan.network": "vae",
+        "gan.steps": 50_000,
+        "gan.batch_size": 128,
     },
-    "celeba_cpu": _CELEBA,
+    "celeba_cpu": {**_CELEBA, **_PHOTOGRAPHS, **_BACKBONE, "gan.steps": 8000, "encoder.steps": 2000},
     "celeba_paper": {  # the authors' settings
         **_CELEBA,
         "controller.recipe": "paper",
@@ -104,8 +119,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "gan.width": 64,
         "gan.steps_per_call": 1,  # a step already updates the generator six times
     },
-    "digits": {"graph": "thickness -> intensity, digit", "data.size": 28, "gan.steps": 20_000},
-    "custom": {},
+    "digits": {"graph": "thickness -> intensity, digit", "data.size": 28, "gan.steps": 6000},
+    "custom": _PHOTOGRAPHS,
 }
 
 
@@ -113,7 +128,7 @@ def get_config(name: str = "demo") -> ConfigDict:
     """A fresh copy of a preset, to change and pass to `train`.
 
     Args:
-        name: `demo`, `celeba`, `celeba_cpu`, `celeba_paper`, `digits`, or `custom` for the plain defaults.
+        name: `demo`, `celeba`, `celeba_128`, `celeba_cpu`, `celeba_paper`, `digits`, or `custom` for your own data.
 
     Returns:
         Every setting, in an `ml_collections.ConfigDict`.

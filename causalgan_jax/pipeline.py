@@ -26,6 +26,7 @@ from causalgan_jax.evaluation.images.realism import MIN_IMAGES
 from causalgan_jax.evaluation.judge.training import default_steps, obtain_judge
 from causalgan_jax.evaluation.measures import measure_fully, measure_quickly
 from causalgan_jax.files.paths import PathLike
+from causalgan_jax.gan.recipes import choose
 from causalgan_jax.graph import read_graph
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.model.definition import Model
@@ -37,6 +38,7 @@ from causalgan_jax.report.figures import write_figures, write_graph
 from causalgan_jax.report.page import REPORT_FILE, read_metrics, write_report
 from causalgan_jax.training import controller_job, devices, gan_jobs, preflight
 from causalgan_jax.training.cluster import join_cluster
+from causalgan_jax.training.fine_tuning import source_of
 from causalgan_jax.training.loop import Loop
 from causalgan_jax.training.progress import say
 from causalgan_jax.training.run_folder import RunFolder
@@ -177,7 +179,11 @@ def configured(
     """The config with its open settings decided: as the `run` has them if it has begun, and otherwise by default."""
     # This is not in the demo's preset, which is also the default one for other data.
     config = with_defaults(config, {"data.fit": "crop"} if _is_demo(config, labels) else {})
-    return resolved(run.resumed(config, graph) if run else config)
+    config = resolved(run.resumed(config, graph) if run else config)
+    if config.gan.steps and not config.gan.network:
+        generator = source_of(config).generator if config.gan.init_from else choose(config.gan)[0].generator
+        config.gan.network = generator.network
+    return config
 
 
 def prepare(

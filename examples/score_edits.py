@@ -1,6 +1,6 @@
 """Counterfactuals of real Morpho-MNIST digits, scored as in Melistas et al. (2024). It needs scikit-learn.
 
-python examples/score_edits.py --data=DIR [--workdir=runs/digit_edits] [--steps=4000]
+python examples/score_edits.py --data=DIR [--workdir=runs/digit_edits] [--steps=6000]
 
 DIR holds images.zip, and a labels.csv with the columns file, digit, thickness and intensity.
 """
@@ -54,9 +54,7 @@ def read_digits(folder):
 
 
 def train(images, table, workdir, steps):
-    config = cg.get_config("custom")
-    config.graph = "thickness -> intensity, digit"
-    config.data.size = 28
+    config = cg.get_config("digits")
     config.gan.update(steps=steps, width=16)
     config.evaluation.judge_steps = 0
     return cg.train(config, workdir, labels=table, images=images)
@@ -86,7 +84,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--workdir", type=Path, default=Path("runs/digit_edits"))
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=6000)
     flags = parser.parse_args()
     images, table = read_digits(flags.data)
     held_out = np.arange(len(table)) >= 0.9 * len(table)

@@ -32,6 +32,7 @@ os.environ |= {
 import filelock
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import causalgan_jax as cg
 
@@ -42,8 +43,7 @@ def tiny_config():
     config.data.size = 16
     config.controller.steps = 600
     config.controller.batch_size = 64
-    config.gan.update(steps=6, width=4, batch_size=8, steps_per_call=2)
-    config.encoder.steps = 2
+    config.gan.update(steps=6, width=4, batch_size=8, steps_per_call=2, learning_rate=6e-3)
     config.evaluation.judge_steps = 0
     return config
 
@@ -74,6 +74,28 @@ def tiny_run(tmp_path_factory, worker_id):
 @pytest.fixture(scope="session")
 def tiny_model(tiny_run):
     return cg.load(tiny_run)
+
+
+@pytest.fixture(scope="session")
+def resnet_folder(tmp_path_factory):
+    """Random weights with ResNet-18's layout, and few channels."""
+    rng, tensors, folder = np.random.default_rng(0), {}, tmp_path_factory.mktemp("resnet")
+
+    def add(conv, norm, outputs, inputs, side):
+        tensors[f"{conv}.weight"] = rng.normal(size=(outputs, inputs, side, side)) / side / inputs**0.5
+        for part in ("weight", "bias", "running_mean", "running_var"):
+            tensors[f"{norm}.{part}"] = rng.uniform(0.5, 1.5, outputs) * (0.1 if part == "running_mean" else 1)
+
+    add("conv1", "bn1", 5, 3, 7)
+    for stage, block, number in np.ndindex(3, 2, 2):
+        name, halves = f"layer{stage + 1}.{block}", stage > 0 and block == number == 0
+        add(f"{name}.conv{number + 1}", f"{name}.bn{number + 1}", 5 + stage, 5 + stage - halves, 3)
+        if halves:
+            add(f"{name}.downsample.0", f"{name}.downsample.1", 5 + stage, 4 + stage, 1)
+    safetensors.numpy.save_file(
+        {key: np.float32(value) for key, value in tensors.items()}, folder / "model.safetensors"
+    )
+    return folder
 
 
 @pytest.fixture

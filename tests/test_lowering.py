@@ -38,6 +38,7 @@ FAULTS = {
 @pytest.fixture(autouse=True)
 def on_an_accelerator(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("causalgan_jax.training.gan_jobs.BACKBONE_IMAGES", 32)
 
 
 def lowered(function, *arguments):
@@ -57,15 +58,16 @@ def primitives(jaxpr):
 
 def distinct_presets():
     """The first preset of each set whose steps differ only in sizes, rates and mirroring."""
-    keys = "network", "recipe", "augment", "dtype", "convolutions"
-    return {tuple(cg.get_config(name).gan[key] for key in keys): name for name in reversed(PRESETS)}.values()
+    keys = "network", "recipe", "augment", "dtype", "convolutions", "backbone"
+    names = [name for name in reversed(PRESETS) if name != "celeba_cpu"]  # it is `celeba` in float32
+    return {tuple(cg.get_config(name).gan[key] for key in keys): name for name in names}.values()
 
 
 @pytest.mark.parametrize("preset", distinct_presets())
-def test_a_presets_call_is_fit_for_an_accelerator(preset):
+def test_a_presets_call_is_fit_for_an_accelerator(preset, resnet_folder):
     config, is_binary = cg.get_config(preset), preset.startswith("celeba")
     config.data.flip = True
-    config.gan.update(width=WIDTH, batch_size=ROWS)
+    config.gan.update(width=WIDTH, batch_size=ROWS, backbone=config.gan.backbone and str(resnet_folder))
     model = random_model("a -> b -> c", kinds=() if is_binary else MIXED)
     dataset = Dataset(model.labels, CODES, Images(PIXELS, np.arange(ROWS), np.zeros(ROWS, bool), ""), "", {})
     job, _ = gan_job(config, dataset, model)
@@ -74,21 +76,21 @@ def test_a_presets_call_is_fit_for_an_accelerator(preset):
     program = lowered(steps, state, data)
     assert not faults(program)
     assert re.search(r"stablehlo\.convolution.*x(\w+)>", program)[1] == config.gan.dtype.replace("loat", "")
-    # A GPU waits for the host at each of these: the traced count of steps, and the choice among kinds of label.
+    # A GPU waits for the host at each of these: the traced count of steps, and the controller's choice of a kind.
     used = collections.Counter(primitives(steps.trace(state, data).jaxpr.jaxpr))
-    assert (used["while"], used["cond"]) == (1, 0 if is_binary else 1)
+    assert (used["while"], used["cond"]) == (1, int(not is_binary and config.gan.network == "dcgan"))
 
 
 @pytest.mark.parametrize("network", NETWORKS)
 def test_the_samplers_and_edits_are_fit_for_an_accelerator(network):
     model, (kernel, noise) = random_model("a -> b -> c", kinds=MIXED), NETWORKS[network].sizes["gated"]
     generator = NETWORKS[network].generator(Architecture(SIDE, 3, WIDTH, kernel), model.labels, noise, "gated")
-    gan = Gan(generator, encoder_for(generator))
+    gan = Gan.of(generator) if network == "vae" else Gan(generator, encoder_for(generator))
 
     def init():
         return {
             "generator": generator.init(KEY, np.zeros((1, noise)), np.zeros((1, generator.encoding.width))),
-            "encoder": gan.encoder.init(KEY, np.float32(PIXELS), jax.numpy.zeros_like),
+            "encoder": gan.encoder and gan.encoder.init(KEY, np.float32(PIXELS), jax.numpy.zeros_like),
         }
 
     def questions(weights, key, pixels):

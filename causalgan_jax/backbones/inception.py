@@ -7,17 +7,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
 from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.chunks import across_devices
 from causalgan_jax.arrays.shapes import Pixels
-from causalgan_jax.backbones.weights import WeightsError, fetch
-from causalgan_jax.files.paths import StrictPath
+from causalgan_jax.backbones.weights import folded, reading_weights
 
 SIDE, CHUNK = 299, 8
 ORIGINAL_CLASSES = 1008  # identifies the TensorFlow weights of 2015
-_FILE = "model.safetensors"
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 Maps = Float[Array, "n height width channels"]
@@ -37,32 +34,14 @@ class Inception:
 
 def load_inception(source: str) -> Inception:
     """From a safetensors file, a folder that holds `model.safetensors`, or a model on the hub."""
-    given = StrictPath(source)
-    path = given / _FILE if given.is_dir() else given if given.suffix == ".safetensors" or given.exists() else None
-    try:
-        tensors = safetensors.numpy.load((path or fetch(source, _FILE, [_FILE])).read_bytes())
+    with reading_weights(source, "Inception-v3", "timm/inception_v3.tv_in1k") as tensors:
         names = [key.removesuffix(".conv.weight") for key in tensors if key.endswith(".conv.weight")]
-        layers = {name: _folded(tensors, name) for name in names if not name.startswith("AuxLogits")}
+        used = [name for name in names if not name.startswith("AuxLogits")]
+        layers = jax.device_put({name: folded(tensors, f"{name}.conv", f"{name}.bn", 1e-3) for name in used})
         network = Inception(source, layers, len(tensors["fc.weight"]) == ORIGINAL_CLASSES)
         blank = np.zeros((1, 8, 8, 3), np.uint8)
         jax.eval_shape(functools.partial(_features, is_original=network.is_original), layers, blank)
         return network
-    except WeightsError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise WeightsError(
-            f"{source!r} holds no usable Inception-v3 ({type(error).__name__}: {str(error)[:100]}): "
-            "give safetensors with torchvision's names, such as timm/inception_v3.tv_in1k."
-        ) from error
-
-
-def _folded(tensors: dict[str, np.ndarray], name: str) -> tuple[Array, Array]:
-    gain, bias, mean, variance = (
-        tensors[f"{name}.bn.{part}"] for part in ("weight", "bias", "running_mean", "running_var")
-    )
-    scale = gain / np.sqrt(variance + 1e-3)
-    kernel = tensors[f"{name}.conv.weight"].transpose(2, 3, 1, 0) * scale
-    return jnp.asarray(kernel, jnp.float32), jnp.asarray((bias - mean * scale).reshape(1, 1, 1, -1), jnp.float32)
 
 
 @functools.partial(jax.jit, static_argnames="is_original")

@@ -1,13 +1,20 @@
-"""Pretrained weights from the model hub."""
+"""Pretrained weights, from files or the model hub."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import huggingface_hub
+import numpy as np
+import safetensors.numpy
 from etils import epath
 
 from causalgan_jax.errors import CausalGanError
+from causalgan_jax.files.paths import StrictPath
 
 _HUB_TIMEOUT_SECONDS = 10
+_FILE = "model.safetensors"
+
+Tensors = dict[str, np.ndarray]
 
 
 class WeightsError(CausalGanError):
@@ -29,3 +36,29 @@ def fetch(model: str, name: str, needed: Sequence[str]) -> epath.Path:
             f"{model!r} is no folder and could not be fetched from the model hub ({type(error).__name__}); "
             f"check the name and the network, or name a folder with {' and '.join(needed)}."
         ) from error
+
+
+@contextlib.contextmanager
+def reading_weights(source: str, network: str, example: str) -> Iterator[Tensors]:
+    """The tensors of a safetensors file, a folder with one, or a model on the hub. Errors in the block blame them."""
+    given = StrictPath(source)
+    path = given / _FILE if given.is_dir() else given if given.suffix == ".safetensors" or given.exists() else None
+    try:
+        yield safetensors.numpy.load((path or fetch(source, _FILE, [_FILE])).read_bytes())
+    except WeightsError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise WeightsError(
+            f"{source!r} holds no usable {network} ({type(error).__name__}: {str(error)[:100]}): "
+            f"give safetensors with torchvision's names, such as {example}."
+        ) from error
+
+
+def folded(tensors: Tensors, conv: str, norm: str, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel and bias of a PyTorch convolution and the batch norm after it."""
+    gain, bias, mean, variance = (
+        tensors[f"{norm}.{part}"] for part in ("weight", "bias", "running_mean", "running_var")
+    )
+    scale = gain / np.sqrt(variance + epsilon)
+    kernel = tensors[f"{conv}.weight"].transpose(2, 3, 1, 0) * scale
+    return kernel.astype(np.float32), (bias - mean * scale).reshape(1, 1, 1, -1).astype(np.float32)

@@ -158,7 +158,8 @@ class Trunk(nn.Module):
     spectral: bool = False
 
     @nn.compact
-    def __call__(self, pictures: Pictures, pmean: Pmean | None = None) -> list[Maps]:
+    def __call__(self, pictures: Pictures, pmean: Pmean | None = None, added: Maps | None = None) -> list[Maps]:
+        """`added` joins the first level's maps."""
         arch = self.architecture
         x = jnp.pad(pictures, ((0, 0), arch.margin, arch.margin, (0, 0)))
         maps = []
@@ -170,7 +171,7 @@ class Trunk(nn.Module):
                 x = BatchNorm(name=f"norm{level}")(x, pmean)
                 x = x * self.param(f"scale{level}", nn.initializers.ones, shape)
                 x = x + self.param(f"shift{level}", nn.initializers.zeros, shape)
-            x = nn.leaky_relu(x, 0.2)
+            x = nn.leaky_relu(x if added is None or level else x + added, 0.2)
             maps.append(x)
         return maps
 

@@ -38,6 +38,11 @@ class Generator(nn.Module):
     def encoding(self) -> Encoding:
         return Encoding(self.labels)
 
+    @property
+    def noise_sizes(self) -> tuple[int, ...]:
+        """The widths of the noise that it can draw from."""
+        return (self.noise_size,)
+
     @nn.nowrap
     def computing(self, **how: str) -> Self:
         """The same network with another `dtype` or `convolutions`. It takes the same weights."""
@@ -46,7 +51,7 @@ class Generator(nn.Module):
     @nn.nowrap
     def draw(self, variables: Tree, noise: ImageNoise, codes: Codes) -> Pictures:
         """Pictures as a trained generator draws them."""
-        chex.assert_shape(noise, (None, self.noise_size))
+        chex.assert_shape(noise, (None, set(self.noise_sizes)))
         chex.assert_shape(codes, (len(noise), len(self.labels)))
         return jnp.asarray(self.apply(variables, noise, self.encoding.features(codes)))
 
@@ -75,3 +80,8 @@ class Network(NamedTuple):
     # (pictures, number of features, pmean) -> the logits of a discriminator, a labeler and an anti-labeler
     separate_critics: Callable[[Architecture], nn.Module] | None = None
     gradient_penalty: float = 0  # the weight of R1 and R2 at 32 pixels, for critics that need them
+
+    def build(self, size: int, channels: int, width: int, labels: tuple[Label, ...], how: Conditioning) -> Generator:
+        """The generator as it is saved: in float32, and picking its convolutions where it runs."""
+        kernel, noise_size = self.sizes[how]
+        return self.generator(Architecture(size, channels, width, kernel), labels, noise_size, how)

@@ -12,12 +12,20 @@ import optax
 from jaxtyping import Array, Bool, Float
 
 from causalgan_jax.arrays.shapes import Codes, Pictures, Pixels, to_pictures
+from causalgan_jax.gan.backbone import Backbone
 from causalgan_jax.gan.layers import flip_some
 from causalgan_jax.gan.network import Conditioning, Generator, Network
 from causalgan_jax.stage import Batch, Metrics, Pmean, Stage, Tree, apply_gradients, train_state
 
 # The EMA of the generator's weights remembers this fraction of the steps so far, up to a limit.
 EMA_FRACTION, EMA_MAX_STEPS = 0.05, 5000
+
+
+class Frozen(NamedTuple):
+    """The arrays that a recipe's step reads and never changes."""
+
+    controller: Tree
+    backbone: Backbone | None
 
 
 class Setup(NamedTuple):
@@ -30,11 +38,26 @@ class Setup(NamedTuple):
     thumbnails: Pixels  # the images of those rows, subsampled
     # The controller: (its params, keys, values, which of them do() sets) -> labels.
     draw_labels: Callable[[Tree, Array, Codes, Bool[Array, "n labels"]], Codes]
-    controller_params: Tree  # the stage's frozen arrays
+    controller_params: Tree
     pmean: Pmean
     learning_rate: float | None = None  # None for the recipe's own
     flip: bool = False
     augment: bool = False
+    backbone: Backbone | None = None
+
+    def stage(self, init: Callable[[Array], Tree], step: Callable[[Tree, Batch], tuple[Tree, Metrics]]) -> Stage:
+        def with_gaps(key: Array) -> Tree:
+            return init(key) | ({"moment_gaps": self.backbone.no_gaps()} if self.backbone else {})
+
+        return Stage(with_gaps, step, Frozen(self.controller_params, self.backbone))
+
+    def moments_loss(self, state: Tree, batch: Batch, pictures: Pictures) -> tuple[Array, Tree]:
+        """The backbone's loss on the pictures at odd positions, which must be plain samples, and the next gaps."""
+        rows = slice(None) if len(pictures) % 2 else slice(1, None, 2)  # with an odd share, devices start differently
+        is_odd = batch.positions[rows] % 2
+        weights = is_odd / self.pmean(is_odd.mean()).clip(1e-6)
+        arch = self.generator.architecture
+        return batch.frozen.backbone.loss(state["moment_gaps"], arch, pictures[rows], weights, self.pmean)
 
     def real_pictures(self, batch: Batch, keys: Array) -> Pictures:
         arch, pixels = self.generator.architecture, batch.data["pixels"]
@@ -45,14 +68,16 @@ class Setup(NamedTuple):
     def observational_labels(self, batch: Batch, keys: Array) -> Codes:
         """Labels from the controller, under no intervention."""
         codes = batch.data["codes"]
-        return self.draw_labels(batch.frozen, keys, codes, jnp.zeros(codes.shape, bool))
+        return self.draw_labels(batch.frozen.controller, keys, codes, jnp.zeros(codes.shape, bool))
 
 
 class Recipe(NamedTuple):
     """A way to train the image GAN, as `gan.recipe` names it."""
 
     stage: Callable[[Setup], Stage]
+    networks: tuple[str, ...]  # those that it can train, with its default first
     conditioning: Conditioning
+    uses_backbone: bool = False
     balanced: bool = False  # whether an epoch oversamples the images with rare label values
 
 

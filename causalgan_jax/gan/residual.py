@@ -11,11 +11,18 @@ BLUR = 1 / 40  # of the image's side
 # Each is a range of the reconstruction's change at a pixel, for pictures from -1 to 1.
 RESIDUAL_FADES = 0.06, 0.2  # below it the residual is kept whole, and above it dropped
 CHANGE_COUNTS = 0.015, 0.05  # below it a change is taken for spill and dropped, and above it kept whole
+PEAK_FRACTION = 1 / 3  # of a faint edit's largest change, above which it is kept whole
 
 
-def without_spill(before: Pictures, after: Pictures) -> Pictures:
-    """`after`, put back as it was wherever the change is faint."""
-    return before + _ramp(after - before, *CHANGE_COUNTS) * (after - before)
+def without_spill(before: Pictures, after: Pictures, *, keep_faint: bool = False) -> Pictures:
+    """`after`, put back as it was wherever the change is faint.
+
+    With `keep_faint`, an edit that is faint everywhere, such as a small step in a number, keeps its strongest part.
+    """
+    change = _size(after - before)
+    if keep_faint:
+        change *= jnp.maximum(1, CHANGE_COUNTS[1] / (PEAK_FRACTION * change.max((1, 2, 3), keepdims=True) + 1e-9))
+    return before + _ramp(change, *CHANGE_COUNTS) * (after - before)
 
 
 def carry_over(photos: Pictures, before: Pictures, after: Pictures) -> Pictures:
@@ -24,19 +31,23 @@ def carry_over(photos: Pictures, before: Pictures, after: Pictures) -> Pictures:
     Where the edit acts, the residual holds the detail of the old mouth or glasses, and would show as a ghost.
     So there it fades out.
     """
-    return after + (1 - replaced_fraction(after - before)) * (photos - before)
+    return after + (1 - replaced_fraction(jax.lax.stop_gradient(after - before))) * (photos - before)
 
 
 def replaced_fraction(change: Float[ArrayLike, "n side side channels"]) -> Float[Array, "n side side 1"]:
     """How much of the old detail gives way to a change, at each pixel."""
-    return _ramp(change, *RESIDUAL_FADES)
+    return _ramp(_size(change), *RESIDUAL_FADES)
 
 
-def _ramp(change: Float[ArrayLike, "n side side channels"], low: float, high: float) -> Float[Array, "n side side 1"]:
-    return jnp.clip((_blur(jnp.abs(change).mean(-1, keepdims=True)) - low) / (high - low), 0, 1)
+def _size(change: Float[ArrayLike, "n side side channels"]) -> Float[Array, "n side side 1"]:
+    return blur(jnp.abs(change).mean(-1, keepdims=True))
 
 
-def _blur(maps: Float[Array, "n side side c"]) -> Float[Array, "n side side c"]:
+def _ramp(size: Float[Array, "n side side 1"], low: float, high: float) -> Float[Array, "n side side 1"]:
+    return jnp.clip((size - low) / (high - low), 0, 1)
+
+
+def blur(maps: Float[Array, "n side side c"]) -> Float[Array, "n side side c"]:
     grid = np.arange(maps.shape[1]) / maps.shape[1]
     weights = jax.nn.softmax(-0.5 * np.square((grid[:, None] - grid) / BLUR))
     return jnp.einsum("ai,bj,nijc->nabc", weights, weights, maps)

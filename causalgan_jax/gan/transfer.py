@@ -11,6 +11,8 @@ from causalgan_jax.labels.kinds import Binary, Continuous, Label
 from causalgan_jax.labels.names import canonical
 
 Arrays = Mapping[str, np.ndarray]  # of a training state, by dotted path
+# Where a VAE's new, finer levels join its old ones. At zero, the larger network draws what the smaller one did.
+_JOINS = r"^generator\.params\.(encoder\.down|decoder\.to_picture)\d+\."
 
 
 class Transfer(NamedTuple):
@@ -29,6 +31,8 @@ def transferred(source: Arrays, theirs: Generator, start: Arrays, ours: Generato
             taken = _matched(source[path], other[1], own, *along)
         else:
             taken = source[path] if source[path].shape == own.shape else None
+        if taken is None and ours.architecture.levels > theirs.architecture.levels and re.search(_JOINS, path):
+            own = np.zeros_like(own)
         arrays[path] = own if taken is None else taken
         fresh += [path] if taken is None else []
     known = set(_columns(theirs.labels))
@@ -57,9 +61,13 @@ def _along(path: str, generator: Generator) -> tuple[int, list[object]] | None:
         return -1, columns
     if re.search(r"affine\d+\.(scale|shift|kernel)$", path):
         return 0, columns if path.endswith("kernel") else [*columns, "constant"]
+    if re.search(r"\.gates\d+\.shift$|\.encoder\.labels\.kernel$", path):
+        return 0, columns
+    if path == "generator.params.decoder.gains":
+        return 0, _columns([label for label in generator.labels if isinstance(label, Continuous)])
     if path == "generator.params.seed.kernel":
         return 0, [*range(generator.noise_size), *([] if generator.conditioning == "gated" else columns)]
-    if path == "critics.params.bias":
+    if path in ("critics.params.bias", "critics.params.coarse.bias"):
         return -1, ["realism", *((head, column) for head in range(2) for column in columns)]
     if path.startswith("effect_maps."):
         return 0, [canonical(label.name) for label in generator.labels]

@@ -171,7 +171,7 @@ def _describe_image_model(image_model: ImageModel) -> Json:
         raise RunError(f"{cls.__name__} cannot be saved ({error}): define config and from_config for it.") from None
     if vars(restored) != vars(image_model) and cls.config is ImageModel.config:
         raise RunError(f"{cls.__name__} would not load as it is: make it a dataclass, or define its config.")
-    return {"name": None if cls is Gan else cls.__name__, "config": config}
+    return {"name": None if isinstance(image_model, Gan) else cls.__name__, "config": config}
 
 
 def _read_image_model(

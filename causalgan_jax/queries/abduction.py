@@ -39,7 +39,7 @@ def encode(
 ) -> Samples:
     """Photographs, or just the rows of a table, as `Samples` that `counterfactual` accepts.
 
-    The encoder finds the noise z whose picture G(z, l) is most like each photograph x. The GAN keeps the residual:
+    The encoder finds the latent z whose picture G(z, l) is most like each photograph x. The GAN keeps the residual:
 
         edit = G(z, l') + (1 - fade) (x - G(z, l)), where fade rises to 1 with |G(z, l') - G(z, l)|
 

@@ -13,6 +13,7 @@ from causalgan_jax.arrays.chunks import across_devices, in_chunks, is_traced
 from causalgan_jax.arrays.shapes import Codes, Latent, Pictures, Pixels, to_pictures, to_pixels
 from causalgan_jax.controller.inference.evidence import by_position
 from causalgan_jax.errors import QueryError
+from causalgan_jax.gan.image_model import Gan
 from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels.kinds import Binary, Label
 from causalgan_jax.labels.names import canonical
@@ -33,14 +34,16 @@ def render(params: Model, labels: Any, noise: Latent) -> Pictures:
         params: a model with a generator.
         labels: label -> one value for all or one for each, such as `samples.labels`; a DataFrame; or `samples.codes`.
             A 0/1 label may take values in between, and has a gradient, as a numeric one has.
-        noise: the image model's latent, such as `samples.image_noise`. The GAN's is standard normal.
+        noise: the image model's latent, such as `samples.image_noise`. The GAN's is standard normal, and may be
+            followed by a photograph's detail, as `encode` gives it.
 
     Returns:
         Float pictures `[n, side, side, channels]`, from -1 to 1.
     """
     image_model = require_image_model(params)
     found, expected = (jax.tree.map(lambda array: np.shape(array)[1:], tree) for tree in (noise, latent_shapes(params)))
-    if found != expected:
+    is_longer = isinstance(image_model, Gan) and found in [(size,) for size in image_model.latent_sizes]
+    if found != expected and not is_longer:
         raise QueryError(f"Each row of the noise has the shape {found}: give n rows of the shape {expected}.")
     n = len(jax.tree.leaves(noise)[0])
     if hasattr(labels, "columns"):

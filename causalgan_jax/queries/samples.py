@@ -67,7 +67,8 @@ class Samples(struct.PyTreeNode):
         codes: `[n, labels]` in the graph's order: a category's position, or a continuous value.
         intervened: `[n, labels]`, true where a value was set.
         label_noise: the noise from which the labels follow.
-        image_noise: the image model's latent, which for the GAN is an array `[n, noise]`.
+        image_noise: the image model's latent, which for the GAN is an array `[n, noise]`. A VAE's is longer for
+            a photograph, by its detail.
     """
 
     schema: tuple[Label, ...] = struct.field(pytree_node=False)

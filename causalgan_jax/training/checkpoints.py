@@ -77,6 +77,8 @@ class Checkpoints:
         expected = _flatten(shapes)
         arrays = current_arrays(arrays, expected)
         for key, leaf in expected.items():
+            if key.startswith("moment_gaps.") and key not in arrays:  # a run may gain a `gan.backbone`
+                arrays[key] = np.zeros(leaf.shape, leaf.dtype)
             if key not in arrays or np.shape(arrays[key]) != leaf.shape:
                 raise RunError(f"The checkpoints in {self.folder} are another network's ({key}): use another workdir.")
         # Empty branches, such as a stateless optimiser's, are not stored; the shapes supply them.

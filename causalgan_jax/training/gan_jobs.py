@@ -1,5 +1,6 @@
 """Training the GAN and its encoder, as a config asks."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -9,12 +10,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from causalgan_jax import sheets
+from causalgan_jax.backbones.resnet import Layers, load_resnet
+from causalgan_jax.backbones.weights import WeightsError
 from causalgan_jax.controller.model import sampling
 from causalgan_jax.data.dataset import Dataset
+from causalgan_jax.errors import ConfigError
 from causalgan_jax.files.whole import write_whole
+from causalgan_jax.gan.backbone import Backbone
 from causalgan_jax.gan.encoder import encoder_for, encoder_stage
-from causalgan_jax.gan.image_model import Gan
-from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.gan.image_model import Gan, GanWithVae
 from causalgan_jax.gan.network import Conditioning
 from causalgan_jax.gan.recipe import Setup, trained_generator
 from causalgan_jax.gan.recipes import choose
@@ -23,11 +27,12 @@ from causalgan_jax.queries.questions import sample
 from causalgan_jax.stage import Tree
 from causalgan_jax.training import devices
 from causalgan_jax.training.feed import Feed
-from causalgan_jax.training.fine_tuning import started_from
+from causalgan_jax.training.fine_tuning import has_vae, started_from
 from causalgan_jax.training.loop import Job, Loop
 from causalgan_jax.training.run_folder import RunFolder
 
 THUMBNAILS = 8192
+BACKBONE_IMAGES, BACKBONE_CHUNK = 3072, 32
 
 
 def gan_job(
@@ -39,16 +44,17 @@ def gan_job(
     """
     assert dataset.images is not None
     settings, (network, recipe) = config.gan, choose(config.gan)
-    conditioning = conditioning or recipe.conditioning
     _, size, _, channels = dataset.images.pixels.shape
-    kernel, noise_size = network.sizes[conditioning]
-    # A saved model is float32 and picks its convolutions where it runs, however it was trained.
-    architecture = Architecture(size, channels, settings.width, kernel)
-    generator = network.generator(architecture, model.labels, noise_size, conditioning)
+    generator = network.build(size, channels, settings.width, model.labels, conditioning or recipe.conditioning)
     feed = Feed.of_images(dataset, settings.batch_size, config.seed, balanced=recipe.balanced)
+    training, backbone = generator.computing(dtype=settings.dtype, convolutions=settings.convolutions), None
+    if settings.backbone and recipe.uses_backbone:
+        places = np.arange(BACKBONE_IMAGES).reshape(-1, 1, BACKBONE_CHUNK)
+        chunks = (feed.take(0, 1, positions)["pixels"][0, 0] for positions in places)
+        backbone = Backbone.measured(load_backbone(config), training.architecture, chunks, flip=config.data.flip)
     setup = Setup(
         network,
-        generator.computing(dtype=settings.dtype, convolutions=settings.convolutions),
+        training,
         feed.epoch("codes"),
         feed.epoch("known", THUMBNAILS) > 0,
         feed.epoch("pixels", THUMBNAILS, np.s_[:: size // 16, :: size // 16]),
@@ -58,18 +64,26 @@ def gan_job(
         settings.learning_rate,
         config.data.flip,
         settings.augment,
+        backbone,
     )
     model = model.replace(source_side=dataset.images.source_side if model.crop else None, window=dataset.images.window)
 
     def model_of(state: Tree) -> Model:
         return model.replace(
-            image_model=Gan(generator), image_weights={"generator": jax.device_put(trained_generator(state))}
+            image_model=Gan.of(generator), image_weights={"generator": jax.device_put(trained_generator(state))}
         )
 
     job = Job("gan", recipe.stage(setup), feed, settings.steps, settings.steps_per_call)
     if settings.init_from:
         job = dataclasses.replace(job, prepare=functools.partial(started_from, config, generator))
     return job, model_of
+
+
+def load_backbone(config: ConfigDict) -> Layers:
+    try:
+        return load_resnet(config.gan.backbone)
+    except WeightsError as error:
+        raise ConfigError(f"gan.backbone: {error} To train without one, set gan.backbone to nothing.") from error
 
 
 def train_gan(
@@ -92,11 +106,15 @@ def train_gan(
 def train_encoder(
     config: ConfigDict, dataset: Dataset, model: Model, gan_step: int, run: RunFolder, loop: Loop
 ) -> Model:
+    """Adds an encoder to a generator that has none of its own."""
     gan = model.image_model
     assert isinstance(gan, Gan)
     steps = config.encoder.steps if config.encoder.steps is not None else min(-(-gan_step // 5), 20_000)
-    if steps == 0:
+    if steps == 0 or gan.can_abduct:
         return model
+    if config.encoder.network == "vae":
+        weights = model.image_weights | {"vae": _train_vae(config, dataset, model, steps, run, loop)}
+        return model.replace(image_model=GanWithVae(gan.generator), image_weights=weights)
     generator = gan.generator.computing(dtype=config.gan.dtype, convolutions=config.gan.convolutions)
     g_vars = model.image_weights["generator"]
     stage = encoder_stage(generator, g_vars, steps=steps, flip=config.data.flip, pmean=devices.pmean)
@@ -107,3 +125,14 @@ def train_encoder(
     state, _ = loop.run(Job("encoder", stage, feed, steps, config.gan.steps_per_call, run.checkpoints(name)))
     weights = model.image_weights | {"encoder": jax.device_put(state["encoder"]["params"])}
     return model.replace(image_model=Gan(gan.generator, encoder_for(gan.generator)), image_weights=weights)
+
+
+def _train_vae(config: ConfigDict, dataset: Dataset, model: Model, steps: int, run: RunFolder, loop: Loop) -> Tree:
+    """The weights of a VAE that edits real images. It owes nothing to the generator, so a longer run continues it."""
+    own = copy.deepcopy(config)
+    own.gan.update(network="vae", recipe="vae", augment=False, backbone="", steps=steps)
+    if not (own.gan.init_from and not run.has_started("vae") and has_vae(own.gan.init_from)):
+        own.gan.init_from = ""
+    job, model_of = gan_job(own, dataset, model)
+    state, _ = loop.run(dataclasses.replace(job, name="vae", checkpoints=run.checkpoints("vae")))
+    return model_of(state).image_weights

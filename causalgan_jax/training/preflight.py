@@ -11,16 +11,23 @@ from causalgan_jax.controller.fitting.joint_critic import require_binary
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import ConfigError, DataError
 from causalgan_jax.gan.layers import Architecture
-from causalgan_jax.gan.recipes import choose
+from causalgan_jax.gan.recipes import choose, recipe_name
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.training import devices
-from causalgan_jax.training.fine_tuning import source_model
+from causalgan_jax.training.fine_tuning import source_of
+from causalgan_jax.training.gan_jobs import load_backbone
+from causalgan_jax.training.progress import say
 
 
 def check_networks(config: ConfigDict, *, has_started: bool) -> None:
-    choose(config.gan)
+    recipe = choose(config.gan)[1]
     if config.gan.steps and config.gan.init_from and not has_started:
-        source_model(config)
+        source_of(config)
+    if config.gan.steps and config.gan.backbone:
+        if recipe.uses_backbone:
+            load_backbone(config)
+        else:
+            say(f"The {recipe_name(config.gan)} recipe does not use gan.backbone.")
 
 
 def check_sizes(config: ConfigDict, graph: Graph) -> None:

@@ -59,9 +59,11 @@ class RunFolder:
     def resumed(self, config: ConfigDict, graph: Graph) -> ConfigDict:
         """The config to train with here, or a RunError if the folder holds something else or a different run.
 
-        Where the config leaves it open, a run keeps the label types and the defaults that it began with.
+        Where the config leaves it open, a run keeps the label types, the network and the defaults that it began with.
         """
         config = with_defaults(config, kept_defaults(self._record(), self._started()))
+        if self.has_started("gan") and self.exists():
+            config = with_defaults(config, {"gan.network": self.config().gan.network})
         self._require_usable(config, graph)
         if self.has_started("controller"):
             config.data.types = self.config().data.types

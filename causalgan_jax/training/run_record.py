@@ -84,7 +84,7 @@ def new_record(before: Json, config: ConfigDict, graph: Graph, dataset: Dataset,
         "config": settings,
         "defaults": kept_defaults(before, started),
         "stated_types": before["stated_types"] if "controller" in started else stated,
-        "recipe": recipe_name(config.gan.recipe),
+        "recipe": recipe_name(config.gan),
         "conditioning": before["conditioning"] if "gan" in started else None,
         "data": data,
     }
@@ -99,7 +99,7 @@ def kept_defaults(record: Json, started: Stages) -> Json:
 
 def changed_settings(record: Json, config: ConfigDict, graph: Graph, started: Stages) -> list[str]:
     before, now = to_flat(from_flat(record["config"])), to_flat(resolved(config))
-    before["gan.recipe"], now["gan.recipe"] = record["recipe"], recipe_name(config.gan.recipe)
+    before["gan.recipe"], now["gan.recipe"] = record["recipe"], recipe_name(config.gan)
     now["gan.init_from"] = now["gan.init_from"] or before["gan.init_from"]  # it need not be repeated
     texts = [(key, str(before[key]), str(now[key])) for stage in started for key in FIXED[stage]]
     changes = [f"{key} was {old or 'empty'} and is {new or 'empty'}" for key, old, new in texts if old != new]

@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import http.client
 import io
 import socket
@@ -19,6 +18,7 @@ from causalgan_jax.explorer.page import MAX_UPLOAD_BYTES, python_lines, render_p
 from causalgan_jax.explorer.question import read_question
 from causalgan_jax.explorer.server import serving
 from causalgan_jax.explorer.view import Explorer
+from causalgan_jax.gan.image_model import Gan
 from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
 from causalgan_jax.labels.names import canonical
 from causalgan_jax.main import main
@@ -191,7 +191,7 @@ def test_a_warning_about_thin_data_stands_beside_its_side(clinic, site):
 
 
 def test_a_model_that_cannot_encode_offers_no_upload(faces):
-    drawing = Explorer(faces.model.replace(image_model=dataclasses.replace(faces.model.image_model, encoder=None)), "")
+    drawing = Explorer(faces.model.replace(image_model=Gan(faces.model.image_model.generator)), "")
     assert 'type="file"' in render_page(faces) and 'type="file"' not in render_page(drawing)
     with pytest.raises(cg.DataError, match="no encoder"):
         drawing.keep("me.png", photograph())

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from causalgan_jax.gan import locality
 from causalgan_jax.gan.encoder import encoder_for, encoder_stage
 from causalgan_jax.gan.image_model import Gan
 from causalgan_jax.gan.layers import Architecture
@@ -14,7 +15,7 @@ from causalgan_jax.gan.networks import NETWORKS
 from causalgan_jax.gan.recipe import Setup, trained_generator
 from causalgan_jax.gan.recipes import RECIPES
 from causalgan_jax.gan.recipes.began import Errors, update_controls
-from causalgan_jax.gan.recipes.local import locality, step
+from causalgan_jax.gan.recipes.local import step
 from causalgan_jax.labels.kinds import Binary
 from causalgan_jax.stage import Batch, keys_for
 
@@ -64,7 +65,7 @@ def trained(recipe, steps, network="dcgan", augment=False, start=(), **how):
         draw_labels,
         np.float32(SEEN),
         lambda x: x,
-        2e-3,
+        None if network is NETWORKS["vae"] else 2e-3,
         False,
         augment,
     )
@@ -86,22 +87,44 @@ def error(draw, codes):
     )
 
 
+def test_the_vae_gives_real_pictures_their_true_counterfactuals_also_with_labels_that_it_never_saw():
+    generator, variables = trained("vae", 400, "vae")
+    gan, weights, data = Gan.of(generator), {"generator": variables}, examples(np.random.default_rng(3), 32)
+    photos = data["pixels"] / np.float32(127.5) - 1
+
+    @jax.jit
+    def edit(new):
+        codes = gan.read_labels(weights, photos)
+        latent = gan.abduct(weights, photos, codes, None)
+        return codes, gan.paste(photos, gan.decode(weights, latent, codes), gan.decode(weights, latent, new))
+
+    codes, edited = edit(np.tile(np.float32(UNSEEN), (32, 1)))
+    np.testing.assert_array_equal(codes, data["codes"])
+    truth = photos.copy()
+    truth[PATCHES[0]], truth[PATCHES[1]] = -0.843, 0.843
+    assert np.abs(edited - truth).mean() < 0.1 * np.abs(photos - truth).mean()
+    draw = drawing(generator, variables)
+    assert max(error(draw, codes) for codes in [*SEEN, UNSEEN]) < 0.2
+    greys = [pictures[BACKGROUND].mean((1, 2, 3)).std() for pictures in (draw((0, 0)), photos)]
+    assert greys[0] == pytest.approx(greys[1], rel=0.5)
+
+
 @pytest.fixture(scope="module")
-def default():
+def local():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(step, "SPILL_STEPS", (100, 300))
         patch.setattr(locality, "BROAD", 1)  # in so small a picture, a patch would count as broad
         return trained("local", 600)
 
 
-def test_the_default_recipe_draws_a_combination_that_it_never_saw_and_changes_nothing_else(default):
-    draw = drawing(*default)
+def test_the_local_recipe_draws_a_combination_that_it_never_saw_and_changes_nothing_else(local):
+    draw = drawing(*local)
     assert max(error(draw, codes) for codes in [*SEEN, UNSEEN]) < 0.2
     assert np.abs(draw(UNSEEN) - draw((0, 0)))[:, :, :8].mean() < 0.01
 
 
-def test_the_encoder_learns_to_read_the_labels_and_to_reconstruct_the_background(default):
-    generator, variables = default
+def test_the_encoder_learns_to_read_the_labels_and_to_reconstruct_the_background(local):
+    generator, variables = local
     stage = encoder_stage(generator.computing(dtype="bfloat16"), variables, steps=300, flip=False, pmean=lambda x: x)
     weights = {"generator": variables, "encoder": run(stage, 300)["encoder"]["params"]}
     gan, data = Gan(generator, encoder_for(generator)), examples(np.random.default_rng(3), 32)

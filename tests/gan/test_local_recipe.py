@@ -7,11 +7,12 @@ import pytest
 from scipy import special
 
 from causalgan_jax.data.dataset import Dataset, Images
+from causalgan_jax.gan import locality
+from causalgan_jax.gan.locality import EffectMaps
 from causalgan_jax.gan.network import Logits
-from causalgan_jax.gan.recipes.local import augmentation, locality, losses
+from causalgan_jax.gan.recipes.local import augmentation, losses
 from causalgan_jax.gan.recipes.local.augmentation import Augment
 from causalgan_jax.gan.recipes.local.interventions import common_rows, neighbours
-from causalgan_jax.gan.recipes.local.locality import EffectMaps
 from causalgan_jax.labels.balance import MAX_REPEATS, balanced_rows
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.labels.encoding import TOLERANCE, Encoding

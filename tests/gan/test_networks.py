@@ -38,7 +38,8 @@ def test_a_modulated_convolution_is_one_with_a_demodulated_kernel_for_each_pictu
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "channels"), [("dcgan", 28, 1), ("dcgan", 45, 3), ("dcgan", 256, 3), ("stylegan", 28, 3)]
+    ("name", "size", "channels"),
+    [("dcgan", 28, 1), ("dcgan", 45, 3), ("dcgan", 256, 3), ("stylegan", 28, 3), ("vae", 45, 1), ("vae", 180, 3)],
 )
 def test_networks_fit_any_side_and_give_float32_from_bfloat16(name, size, channels):
     arch, key, features = Architecture(size, channels, 8, dtype="bfloat16"), jax.random.key(0), jnp.zeros((2, 5))
@@ -54,7 +55,7 @@ def test_networks_fit_any_side_and_give_float32_from_bfloat16(name, size, channe
 
 
 def test_render_has_a_forward_derivative_that_equals_the_finite_difference(tiny_model):
-    noise, direction = np.random.default_rng(0).normal(size=(2, 2, 64)).astype(np.float32)
+    noise, direction = np.random.default_rng(0).normal(size=(2, 2, 128)).astype(np.float32)
     codes = np.ones((2, len(tiny_model.labels)), np.float32)
     _, found = jax.jvp(lambda noise: cg.render(tiny_model, codes, noise), (noise,), (direction,))
     above, below = (np.asarray(cg.render(tiny_model, codes, noise + step * direction)) for step in (1e-3, -1e-3))

@@ -61,13 +61,17 @@ def data_of(name):
 
 
 @pytest.mark.filterwarnings("ignore::causalgan_jax.CausalGanWarning")
-@pytest.mark.parametrize("name", [*list(RELEASED)[:-1], pytest.param("format3", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name",
+    [name if name in ("format1", "format2") else pytest.param(name, marks=pytest.mark.slow) for name in RELEASED],
+)
 def test_a_released_run_trains_on(name, tmp_path):
     folder = shutil.copytree(FIXTURES / name / "run", tmp_path / "run")
     stored = RunFolder(folder).config()
     model, config, data = cg.load(folder), RunFolder(folder).config(), data_of(name)
     for key in () if name == "format3" else ("controller.rows", "data.flip", "data.fit", "data.group", "data.types"):
         config.update_from_flattened_dict({key: SETTINGS[key].default})  # as in the command that began it
+    config.gan.network = None
     chex.assert_trees_all_equal(cg.train(config, folder, **data).image_weights, model.image_weights)
     before = RunFolder(folder).checkpoints("gan").latest_arrays()
     config.gan.steps, config.gan.learning_rate, config.encoder.steps = 8, None, 0
@@ -84,6 +88,15 @@ def test_a_released_run_trains_on(name, tmp_path):
     config.gan.recipe, config.data.flip = "paper", not stored.data.flip
     with pytest.raises(cg.RunError, match=r"data\.flip was .* gan\.recipe was local and is paper"):
         cg.train(config, folder, **data)
+
+
+@pytest.mark.slow
+def test_a_damaged_encoder_is_trained_again(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format3" / "run", tmp_path / "run")
+    for path in (folder / "checkpoints").glob("encoder*/*/d/*"):
+        path.write_bytes(b"")
+    with pytest.warns(cg.CausalGanWarning, match="training that stage again"):
+        assert cg.train(RunFolder(folder).config(), folder, **data_of("format3")).can_edit
 
 
 def test_a_run_that_left_out_incomplete_rows_still_refuses_a_changed_table(tmp_path):

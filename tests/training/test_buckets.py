@@ -41,7 +41,7 @@ def test_data_and_a_run_in_a_bucket_end_as_they_do_on_a_disk(bucket, config, tin
     cg.sample(tiny_model, n=200).save(tmp_path / "data")
     for path in [tmp_path / "data" / "labels.csv", *(tmp_path / "data" / "images").glob("00000*.png")]:
         as_path(f"gs://bucket/data/{path.relative_to(tmp_path / 'data')}").write_bytes(path.read_bytes())
-    config.data.path, config.controller.steps, config.encoder.steps = "gs://bucket/data", 100, 0
+    config.data.path, config.controller.steps = "gs://bucket/data", 100
     with pytest.warns(cg.CausalGanWarning, match="190 of 200 training rows have no image"):
         for config.gan.steps in (2, 3):
             remote = cg.train(config, "gs://bucket/run")

@@ -15,10 +15,10 @@ def run(tiny_run, tmp_path):
     return shutil.copytree(tiny_run, tmp_path / "run")
 
 
-def test_a_damaged_controller_encoder_log_record_and_report_do_not_block_a_run(config, run, tiny_run, tiny_model):
-    encoder, controller = (list((run / "checkpoints").glob(f"{stage}*/*/d/*")) for stage in ("encoder", "controller"))
-    assert encoder and controller
-    for path in (*encoder, *controller, run / "logs" / "gan.csv", run / "run.json", run / "report.html"):
+def test_a_damaged_controller_log_record_and_report_do_not_block_a_run(config, run, tiny_run, tiny_model):
+    controller = list((run / "checkpoints").glob("controller/*/d/*"))
+    assert controller
+    for path in (*controller, run / "logs" / "gan.csv", run / "run.json", run / "report.html"):
         path.write_bytes(b"")
     with pytest.warns(cg.CausalGanWarning) as caught:
         chex.assert_trees_all_equal(cg.train(config, run), tiny_model)

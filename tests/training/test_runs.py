@@ -33,7 +33,6 @@ def test_a_run_cut_in_every_stage_ends_bit_identical(config, tiny_model, tmp_pat
     assert cg.sample(cg.train(config, tmp_path)).images is None
     config.gan.steps = 6
     train_until("gan", 3)
-    train_until("encoder-6-2", 1)
     chex.assert_trees_all_equal(cg.train(config, tmp_path), tiny_model)
 
 
@@ -43,7 +42,7 @@ def moved_run(tiny_run, tmp_path):
 
 
 def test_more_steps_extend_a_finished_run_and_none_lose_nothing(config, moved_run, tiny_model):
-    config.gan.steps, config.encoder.steps = 8, 0
+    config.gan.steps = 8
     longer = cg.train(config, moved_run)
     assert sorted(path.name for path in (moved_run / "checkpoints" / "gan").iterdir()) == ["6", "8"]
     chex.assert_trees_all_equal(longer.controller_params, tiny_model.controller_params)

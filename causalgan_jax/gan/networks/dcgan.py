@@ -61,8 +61,8 @@ class SharedCritics(nn.Module):
     architecture: Architecture
 
     @nn.compact
-    def __call__(self, pictures: Pictures, centred: Features) -> Logits:
-        maps = Trunk(self.architecture, spectral=True, name="trunk")(pictures)
+    def __call__(self, pictures: Pictures, centred: Features, added: Maps | None = None) -> Logits:
+        maps = Trunk(self.architecture, spectral=True, name="trunk")(pictures, added=added)
         summary, local = flatten(maps[-1]), maps[-2].astype(jnp.float32)
         size, width = summary.shape[1], centred.shape[1]
         heads = [

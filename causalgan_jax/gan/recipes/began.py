@@ -88,4 +88,4 @@ def began_stage(setup: Setup) -> Stage:
 
         return optimizers.update(state, forward)
 
-    return Stage(init, step, setup.controller_params)
+    return setup.stage(init, step)

@@ -63,4 +63,4 @@ def paper_stage(setup: Setup) -> Stage:
         state, metrics = update(state, batch, 0, critics_too=True)
         return jax.lax.fori_loop(1, GENERATOR_UPDATES, generator_alone, state), metrics
 
-    return Stage(init, step, setup.controller_params)
+    return setup.stage(init, step)

@@ -44,7 +44,7 @@ def fake_labels(setup: Setup, batch: Batch, mean_features: Float[Array, "1 featu
     priority = jax.vmap(lambda key: jax.random.uniform(key, (len(encoding.labels),)))(stream(keys, 0))
     is_set = priority >= jax.lax.top_k(priority, min(LABELS_SET, priority.shape[1]))[0][:, -1:]
     values = jax.vmap(encoding.random_codes, in_axes=(0, None))(stream(keys, 1), mean_features[0])
-    drawn = setup.draw_labels(batch.frozen, stream(keys, 2), values, is_set & intervened[:, None])
+    drawn = setup.draw_labels(batch.frozen.controller, stream(keys, 2), values, is_set & intervened[:, None])
     codes = jnp.where(intervened[:, None], drawn, batch.data["codes"])
 
     nearby = neighbours(encoding, common, codes[rows])

@@ -1,4 +1,4 @@
-"""The default recipe's losses. An example is off the support if the table hardly holds its combination of labels."""
+"""The recipe's losses. An example is off the support if the table hardly holds its combination of labels."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from causalgan_jax.arrays.shapes import Codes, Features, Pictures
+from causalgan_jax.gan.locality import Heatmaps, blur, difference
 from causalgan_jax.gan.network import Logits
 from causalgan_jax.gan.recipe import fake_loss, real_loss
-from causalgan_jax.gan.recipes.local.locality import Heatmaps, blur, difference
 from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.stage import Pmean
 

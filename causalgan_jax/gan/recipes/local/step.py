@@ -1,4 +1,4 @@
-"""The default recipe's training step. docs/method.md gives the reason for each loss."""
+"""The training step. docs/method.md gives the reason for each loss."""
 
 import functools
 from typing import NamedTuple, cast
@@ -9,15 +9,16 @@ import optax
 from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.shapes import Features, ImageNoise, Pictures
+from causalgan_jax.gan import locality
 from causalgan_jax.gan.network import Logits
 from causalgan_jax.gan.recipe import Losses, Optimizers, Setup, latest_generator, update_ema
-from causalgan_jax.gan.recipes.local import augmentation, interventions, locality, losses
+from causalgan_jax.gan.recipes.local import augmentation, interventions, losses
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.stage import Batch, Metrics, Stage, Tree, apply_gradients, stream
 
 LEARNING_RATE = 6e-4
 LABELER_WEIGHT = 3  # in the critics' loss
-LABEL_WEIGHT, MOSAIC_WEIGHT, SPILL_WEIGHT = 6, 25, 48  # in the generator's
+LABEL_WEIGHT, MOSAIC_WEIGHT, SPILL_WEIGHT, MOMENTS_WEIGHT = 6, 25, 48, 15  # in the generator's
 # The spill's weight rises from zero between these steps, so that labels first find where they act.
 SPILL_STEPS = 1000, 3000
 PENALTY_EVERY = 8  # steps between gradient penalties, whose weight is that many times higher, as in StyleGAN2
@@ -109,6 +110,9 @@ class LocalRecipe:
 
         updates = {"generator_state": g_new["state"], "critics_state": c_new["state"]}
         updates["effect_maps"] = maps.updated(labels.changed, change, pmean, n)
+        if self.setup.backbone:
+            metrics["moments"], updates["moment_gaps"] = self.setup.moments_loss(state, batch, fake)
+            generator_loss += MOMENTS_WEIGHT * metrics["moments"]
         if self.setup.augment:
             overfitting = pmean(jnp.sign(on_real.realism + on_real.projection).mean())
             metrics |= {"overfitting": overfitting, "augmentation": state["augmentation"]}
@@ -143,4 +147,4 @@ class LocalRecipe:
 
 def local_stage(setup: Setup) -> Stage:
     recipe = LocalRecipe(setup)
-    return Stage(recipe.init, recipe.step, setup.controller_params)
+    return setup.stage(recipe.init, recipe.step)

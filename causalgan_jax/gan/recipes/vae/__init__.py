@@ -1,0 +1,1 @@
+"""The recipe that trains a VAE to redraw real images, and its edits and samples as a GAN."""

@@ -1,0 +1,137 @@
+"""The parts of the VAE and its recipe, against closed forms and counting."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import traverse_util
+
+import causalgan_jax as cg
+from causalgan_jax.gan.layers import Architecture, upsample
+from causalgan_jax.gan.networks.vae.autoencoder import Prior, Vae
+from causalgan_jax.gan.networks.vae.critics import Critics
+from causalgan_jax.gan.recipes import choose, recipe_name
+from causalgan_jax.gan.recipes.vae import independence
+from causalgan_jax.gan.recipes.vae.edits import Edits
+from causalgan_jax.gan.recipes.vae.muon import orthogonalised
+from causalgan_jax.gan.residual import without_spill
+from causalgan_jax.gan.transfer import transferred
+from causalgan_jax.labels.encoding import Encoding
+from causalgan_jax.labels.kinds import Binary, Continuous
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, ("vae", "vae")),
+        ({"network": "dcgan"}, ("local", "dcgan")),
+        ({"network": "stylegan"}, ("local", "stylegan")),
+        ({"augment": True}, ("local", "dcgan")),
+        ({"recipe": "paper"}, ("paper", "dcgan")),
+    ],
+)
+def test_the_recipe_and_the_network_follow_from_each_other(config, settings, expected):
+    config.gan.update(settings)
+    assert (recipe_name(config.gan), choose(config.gan)[0].generator.network) == expected
+
+
+@pytest.mark.parametrize("shape", [(4, 4, 8, 16), (16, 64)])
+def test_muon_keeps_an_updates_directions_and_evens_out_their_sizes(shape):
+    update = np.random.default_rng(0).normal(size=shape) * np.geomspace(1e-4, 2e-3, shape[-1])
+    left, _, right = np.linalg.svd(update.reshape(-1, shape[-1]), full_matrices=False)
+    found = np.reshape(jax.jit(orthogonalised)(np.float32(update)), (-1, shape[-1]))
+    sizes = left.T @ found @ right.T / max(found.shape) ** 0.5
+    np.testing.assert_allclose(sizes, 0.93 * np.eye(16), atol=0.3)
+    np.testing.assert_allclose(sizes, np.diag(sizes.diagonal()), atol=1e-3)
+
+
+def test_the_prior_comes_to_have_the_vectors_mean_and_covariance():
+    rng = np.random.default_rng(0)
+    vectors = np.float32(rng.normal(size=(200, 3)) @ [[1, 0.8, 0], [0, 0.5, 0], [0, 1, 2]] + [[1, 0, -2]])
+    prior = jax.lax.fori_loop(0, 2000, lambda _, prior: prior.updated(vectors, lambda x: x), Prior.standard(3))
+    noise = np.asarray(prior.noise(vectors))
+    np.testing.assert_allclose(noise.mean(0), 0, atol=1e-3)
+    np.testing.assert_allclose(np.cov(noise.T, ddof=0), np.eye(3), atol=1e-3)
+    np.testing.assert_allclose(prior.vectors(noise), vectors, atol=1e-4)
+
+
+def test_the_dependence_is_that_of_least_squares_and_has_its_gradient():
+    rng, encoding = np.random.default_rng(0), Encoding((Binary("a"), Continuous("b", 0, 1, -9, 9)))
+    a = rng.integers(2, size=500)
+    codes = np.float32(np.column_stack([a, a + rng.normal(size=500)]))
+    latents = np.float32(codes @ rng.normal(size=(2, 3)) + rng.normal(size=(500, 3)) + 5)
+    centred = codes - codes.mean(0)
+    explained = centred @ np.linalg.lstsq(centred, latents, rcond=None)[0]
+    root, labels = np.sqrt(1 + explained.var(0).sum()), codes @ independence.label_whitening(encoding, codes)
+
+    def loss(latents, running):
+        return independence.loss(running, labels, latents, lambda x: x)
+
+    settled = jax.lax.fori_loop(0, 500, lambda _, running: loss(latents, running)[1], jnp.zeros((2, 3)))
+    (value, _), gradient = jax.value_and_grad(loss, has_aux=True)(latents, settled)
+    assert value == pytest.approx(2 * root - 2, rel=0.01)
+    np.testing.assert_allclose(500 * gradient, 2 * explained / root, atol=0.03)
+
+
+def test_an_edit_changes_one_label_and_is_unseen_where_the_table_lacks_the_pair():
+    """Only those with a have b, and the dose is independent of both."""
+    rng = np.random.default_rng(0)
+    a = rng.integers(2, size=2000)
+    codes = np.float32(np.column_stack([a, a * (rng.random(2000) < 0.2), rng.normal(size=2000)]))
+    edits = Edits(Encoding((Binary("a"), Binary("b"), Continuous("dose", 0, 1, -5, 5))), codes)
+    changed, new, unseen = jax.device_get(jax.jit(edits.draw)(jax.random.split(KEY, 2000), codes))
+    np.testing.assert_array_equal(new != codes, changed)
+    assert (changed.sum(1) == 1).all()
+    np.testing.assert_array_equal(unseen, (new[:, 0] == 0) & (new[:, 1] == 1))
+    assert changed[codes[:, 1] == 1, 1].mean() == pytest.approx(4 / 6, abs=0.1)
+
+
+def test_a_faint_edit_keeps_its_own_part_and_loses_its_spill():
+    before, change = np.zeros((1, 32, 32, 1), np.float32), np.full((1, 32, 32, 1), 5e-4, np.float32)
+    change[:, 8:24, 8:24] = 0.01
+    kept = np.asarray(without_spill(before, change, keep_faint=True))
+    np.testing.assert_allclose(kept[:, 8:24, 8:24], 0.01)
+    assert not kept[:, :4].any()
+
+
+def test_a_network_that_grows_draws_encodes_and_judges_as_it_did():
+    rng, features = np.random.default_rng(0), np.float32([[1], [0]])
+    noise, pictures = np.float32(rng.normal(size=(2, 8))), np.float32(rng.uniform(-1, 1, (2, 64, 64, 1)))
+    enlarged = pictures.repeat(2, 1).repeat(2, 2)
+
+    def networks(pictures):
+        arch = Architecture(pictures.shape[1], 1, 2)
+        vae, critics = Vae(arch, (Binary("a"),), 8, "gated"), Critics(arch)
+        shapes = jax.eval_shape(
+            lambda: {"generator": vae.init(KEY, noise, features), "critics": critics.init(KEY, pictures, features)}
+        )
+        flat = traverse_util.flatten_dict(shapes, sep=".")
+        arrays = {
+            path: np.float32(rng.normal(size=x.shape) * (0 if "gain" in path else 0.3)) for path, x in flat.items()
+        }
+
+        @jax.jit
+        def outputs(arrays):
+            variables = traverse_util.unflatten_dict(arrays, sep=".")
+            logits = critics.apply(variables["critics"], pictures, features)
+            read = vae.apply(variables["generator"], pictures, method="read")
+            return vae.draw(variables["generator"], noise, features), (read, logits.realism, logits.labeler)
+
+        return vae, arrays, outputs
+
+    (small, source, before), (large, start, after) = networks(pictures), networks(enlarged)
+    old, new = before(source), after(transferred(source, small, start, large).arrays)
+    assert old[0].std() > 0.003
+    np.testing.assert_allclose(new[0], upsample(old[0]), atol=1e-5)
+    np.testing.assert_allclose(*(np.column_stack(each[1]) for each in (old, new)), atol=1e-4)
+
+
+def test_render_redraws_a_photograph_from_its_longer_latent(tiny_model):
+    people = cg.encode(tiny_model, np.asarray(cg.sample(tiny_model, n=2).images))
+    whole, vector = (cg.render(tiny_model, people.codes, people.image_noise[:, :end]) for end in (None, 128))
+    assert whole.shape == vector.shape
+    assert np.abs(whole - vector).max() > 1e-3
+    with pytest.raises(cg.QueryError, match="shape"):
+        cg.render(tiny_model, people.codes, people.image_noise[:, :129])
