@@ -26,14 +26,14 @@ LEARNING_RATE = 6e-4  # as `gan.learning_rate` counts it: the critics' is twice 
 GENERATOR_RATE = 25  # times that, since its weights are stored at unit scale
 RATE_RISES, RATE_FALLS, RATE_FLOOR = 30, 1000, 0.15  # two numbers of steps, and a fraction
 LIKENESS_WEIGHT, KL_WEIGHT, INDEPENDENCE_WEIGHT, READING_WEIGHT = 50, 0.008, 0.3, 4
-LABEL_WEIGHT, SPILL_WEIGHT, MOMENTS_WEIGHT = 8, 15, 10
+LABEL_WEIGHT, SPILL_WEIGHT, MOMENTS_WEIGHT = 8, 18, 10
 LABELER_WEIGHT = 3  # in the critics' loss
 SAMPLE_LABELS, UNSEEN_LABELS = 0.7, 0.5  # fractions of the labels' weight, for samples and for edits into unseen pairs
-BROAD_SPILL = 0.3  # the fraction of the spill's weight that is left for a broad label
+BROAD_SPILL = 0.25  # the fraction of the spill's weight that is left for a broad label
 STRONG_CHANGE = 0.06  # for pictures from -1 to 1, at which the spill is halved
 CRITICS_JOIN = 75, 225  # the steps between which all but the VAE's own losses rise from zero
-# The critics count in full while the vector alone misses real pictures by this much, and in proportion below it.
-HARD_ERROR, ERROR_RATE = 0.25, 0.02
+# The critics' weight is the square of the error from the vector alone, up to MAX_ERROR, over USUAL_ERROR.
+USUAL_ERROR, MAX_ERROR, ERROR_RATE = 0.15, 0.2, 0.02
 
 
 class Roles(NamedTuple):
@@ -81,7 +81,7 @@ class VaeRecipe:
         state = self.optimizers.init(self.vae, self.critics, key, self.mean_features)
         return state | {
             "ema": latest_generator(state),
-            "running": {"steps": jnp.zeros(()), "error": jnp.float32(HARD_ERROR)},  # `gan.init_from` passes these on
+            "running": {"steps": jnp.zeros(()), "error": jnp.float32(MAX_ERROR)},  # `gan.init_from` passes these on
             "dependence": jnp.zeros((self.encoding.width, self.vae.latent_size)),
         }
 
@@ -121,7 +121,7 @@ class VaeRecipe:
             + INDEPENDENCE_WEIGHT * metrics["dependence"]
             + READING_WEIGHT * metrics["reading"]
         )
-        hardness = jnp.minimum(running["error"] / HARD_ERROR, 1)
+        hardness = jnp.square(jnp.minimum(running["error"], MAX_ERROR) / USUAL_ERROR)
         judged = hardness * (metrics["generator_realism"] + LABEL_WEIGHT * metrics["generator_labels"])
         judged += SPILL_WEIGHT * metrics["spill"]
         if self.setup.backbone:
