@@ -1,4 +1,4 @@
-"""The default recipe's losses and what they rest on, against closed forms."""
+"""The `local` recipe's losses and what they rest on, against closed forms."""
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from causalgan_jax.gan.locality import EffectMaps
 from causalgan_jax.gan.network import Logits
 from causalgan_jax.gan.recipes.local import augmentation, losses
 from causalgan_jax.gan.recipes.local.augmentation import Augment
-from causalgan_jax.gan.recipes.local.interventions import common_rows, neighbours
+from causalgan_jax.gan.recipes.local.interventions import FakeLabels, common_rows, leaders, neighbours
 from causalgan_jax.labels.balance import MAX_REPEATS, balanced_rows
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.labels.encoding import TOLERANCE, Encoding
@@ -49,7 +49,22 @@ def test_a_mosaic_pays_for_its_seam_a_foreign_colour_and_a_reference_where_its_w
     pictures, effects = np.ones((3, 32, 32, 3), np.float32), np.zeros((2, 3, 32, 32, 1), np.float32)
     pictures[0] = np.concatenate([references[0][0, :16], references[1][0, 16:]])
     pictures[2], effects[1, 2] = 0.5, 0.1
-    np.testing.assert_allclose(losses.mosaic_loss(pictures, references, effects), [2 / 32 / 3, 0.5, 0.2], rtol=1e-4)
+    leads = np.zeros((2, 3), bool)
+    found = losses.mosaic_loss(pictures, references, effects, leads)
+    np.testing.assert_allclose(found, [2 / 32 / 3, 0.5, 0.2], rtol=1e-4)
+    leads[0] = True
+    found = losses.mosaic_loss(pictures, references, effects, leads)
+    np.testing.assert_allclose(found, losses.LEADER_WEIGHT * np.array([0.5, 1.5, 1]), rtol=1e-4)
+
+
+def test_a_bald_woman_takes_after_a_bald_man_and_a_woman_with_a_mustache_after_neither_neighbour():
+    encoding = Encoding((Binary("male"), Binary("bald"), Binary("mustache"), Continuous("age", 40, 10, 0, 99)))
+    asked = np.array([[0, 1, 0, 30], [0, 1, 0, 30], [0, 0, 1, 30], [1, 1, 0, 30], [1, 0, 0, 30]], np.float32)
+    woman, bald_man, man_with_mustache = [0, 0, 0, 31], [1, 1, 0, 70], [1, 0, 1, 50]
+    first, second = [woman, bald_man, woman, bald_man, woman], [bald_man, woman, man_with_mustache, bald_man, woman]
+    labels = FakeLabels(asked, None, None, np.array([first, second], np.float32), None, None)
+    found = leaders(encoding, np.array([[0.4, 0.05, 0.1, 0]]), np.array([True, True, False, True]), labels)
+    np.testing.assert_array_equal(found, [[0, 1, 0, 0, 0], [1, 0, 0, 0, 0]])
 
 
 def test_a_change_is_cheap_where_its_label_acts_most_however_faintly():

@@ -18,6 +18,7 @@ EVERY = 4  # one generated example in so many is intervened on
 LABELS_SET = 2  # in such an example; with two, rare pairs such as woman and mustache come up often
 MAX_COMMON_ROWS = 2048
 RARE_PAIR = 0.05  # two values are a rare pair below this fraction of their count under independence
+RARE_VALUE = 0.25  # the share of an epoch's images below which a value is rare
 COVER_WEIGHT = 10  # of a label that the first neighbour gets wrong, in the choice of the second
 
 Table = Float[np.ndarray, "rows labels"]
@@ -76,6 +77,27 @@ def neighbours(encoding: Encoding, common: Table, codes: Codes) -> Float[Array, 
     missed = jnp.take_along_axis(distances, first[:, None, None], axis=1)
     second = (distances * (1 + COVER_WEIGHT * missed)).sum(2).argmin(1)
     return jnp.asarray(common)[jnp.stack([first, second])]
+
+
+def leaders(
+    encoding: Encoding,
+    mean_features: Float[Array, "1 features"],
+    is_broad: Bool[np.ndarray, " labels"],
+    labels: FakeLabels,
+) -> Bool[Array, "2 rows"]:
+    """Marks the neighbour with the rarest value that the other lacks, if that is a rare value of a broad label.
+
+    The data cannot show what such a value does to features that never occur with it. Bald men have no long hair to
+    lose, so a bald woman would keep hers. She must take after the bald man, and differ only as the labeler demands.
+    """
+    features = encoding.features(labels.codes[labels.rows])
+    lacks = (
+        jnp.stack([encoding.features(codes) != features for codes in labels.neighbours]) & encoding.discrete[None, None]
+    )
+    shares = jnp.where(lacks.any(0), jnp.where(features > 0, mean_features, 1 - mean_features), 1)
+    rarest = shares.argmin(1)
+    leads = (shares.min(1) < RARE_VALUE) & jnp.asarray(is_broad[encoding.owner])[rarest]
+    return leads[None] & ~jnp.take_along_axis(lacks, rarest[None, :, None], axis=2)[..., 0]
 
 
 def _rows(n: int) -> slice:

@@ -15,6 +15,7 @@ from causalgan_jax.stage import Pmean
 
 MARGIN_FRACTION, MAX_MARGIN = 0.5, 3.0  # of the log-odds that the other labels give against a value
 EFFECT_WEIGHT = 2  # of the effect maps in the mosaic loss
+LEADER_WEIGHT = 1.5  # of the distance to a reference that leads, in the same
 STRONG_EFFECT = 0.06  # the value of an effect map, for pictures from -1 to 1, at which the spill loss is halved
 PEAK_FRACTION = 1 / 3  # for a label whose effect is faint everywhere, this much of its peak counts as strong
 LABELER_PENALTY = 0.3  # the labeler's part in the gradient penalty; more would hide small features from it
@@ -48,16 +49,18 @@ def label_loss(
     return jnp.maximum(encoding.nll(logits, codes), encoding.nll(logits + margin, codes))
 
 
-def mosaic_loss(pictures: Pictures, references: Sequence[Pictures], effects: Sequence[Heatmaps]) -> Float[Array, " n"]:
+def mosaic_loss(
+    pictures: Pictures, references: Sequence[Pictures], effects: Sequence[Heatmaps], leads: Bool[Array, "2 n"]
+) -> Float[Array, " n"]:
     """The blurred L1 distance, at each pixel, to the closer of two references with the same noise and common labels.
 
     A reference is penalised by its `effects`: the maps of where the labels in which it differs usually act.
+    Where one reference `leads`, the whole picture is held to that one.
     """
-    costs = (
-        blur(difference(pictures, reference) + EFFECT_WEIGHT * effect)
-        for reference, effect in zip(references, effects, strict=True)
-    )
-    return jnp.minimum(*costs).mean((1, 2, 3))
+    distances = [difference(pictures, reference) for reference in references]
+    costs = (blur(distance + EFFECT_WEIGHT * effect) for distance, effect in zip(distances, effects, strict=True))
+    led = (leads * jnp.stack([distance.mean((1, 2, 3)) for distance in distances])).sum(0)
+    return jnp.where(leads.any(0), LEADER_WEIGHT * led, jnp.minimum(*costs).mean((1, 2, 3)))
 
 
 def spill_loss(change: Heatmaps, effect: Heatmaps) -> Float[Array, " n"]:

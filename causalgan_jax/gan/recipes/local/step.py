@@ -124,7 +124,8 @@ class LocalRecipe:
         labels, rows, maps = inputs.labels, inputs.labels.rows, state["effect_maps"]
         references = [self.generator.draw(latest_generator(state), inputs.noise[rows], c) for c in labels.neighbours]
         effects = [maps.of(self.encoding.apart(c, labels.codes[rows]), fake.shape[1]) for c in labels.neighbours]
-        return labels.off_support[rows] * losses.mosaic_loss(fake[rows], references, effects)
+        leads = interventions.leaders(self.encoding, self.mean_features, self.spill_weights < 0.5, labels)
+        return labels.off_support[rows] * losses.mosaic_loss(fake[rows], references, effects, leads)
 
     def regularise(self, state: Tree, batch: Batch, inputs: Inputs) -> Tree:
         """The critics after an update by R1 and R2 alone."""
