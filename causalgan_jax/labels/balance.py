@@ -5,6 +5,7 @@ from jaxtyping import Float, Int
 
 from causalgan_jax.labels.kinds import Label
 
+RARE_VALUE = 0.25  # the share of an oversampled epoch below which a value still counts as rare
 MAX_REPEATS = 8  # more, and the few images of a very rare value would be memorised
 
 

@@ -81,11 +81,19 @@ def test_an_edit_changes_one_label_and_is_unseen_where_the_table_lacks_the_pair(
     a = rng.integers(2, size=2000)
     codes = np.float32(np.column_stack([a, a * (rng.random(2000) < 0.2), rng.normal(size=2000)]))
     edits = Edits(Encoding((Binary("a"), Binary("b"), Continuous("dose", 0, 1, -5, 5))), codes)
-    changed, new, unseen = jax.device_get(jax.jit(edits.draw)(jax.random.split(KEY, 2000), codes))
+    changed, new, unseen, opposed = jax.device_get(jax.jit(edits.draw)(jax.random.split(KEY, 2000), codes))
     np.testing.assert_array_equal(new != codes, changed)
     assert (changed.sum(1) == 1).all()
     np.testing.assert_array_equal(unseen, (new[:, 0] == 0) & (new[:, 1] == 1))
     assert changed[codes[:, 1] == 1, 1].mean() == pytest.approx(4 / 6, abs=0.1)
+    assert not opposed.any()
+
+
+def test_common_values_that_never_meet_are_opposed():
+    codes = np.float32([[0, 0], [0, 1], [1, 0]] * 100)
+    edit = jax.jit(Edits(Encoding((Binary("male"), Binary("lipstick"))), codes).draw)(jax.random.split(KEY, 300), codes)
+    assert edit.opposed.any()
+    np.testing.assert_array_equal(edit.opposed, edit.codes.all(1))
 
 
 def test_a_faint_edit_keeps_its_own_part_and_loses_its_spill():

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from causalgan_jax.arrays.shapes import Codes
 from causalgan_jax.gan.recipe import Setup
+from causalgan_jax.labels.balance import RARE_VALUE
 from causalgan_jax.labels.encoding import Encoding, thinned
 from causalgan_jax.labels.support import distinct_rows
 from causalgan_jax.stage import Batch, stream
@@ -18,7 +19,6 @@ EVERY = 4  # one generated example in so many is intervened on
 LABELS_SET = 2  # in such an example; with two, rare pairs such as woman and mustache come up often
 MAX_COMMON_ROWS = 2048
 RARE_PAIR = 0.05  # two values are a rare pair below this fraction of their count under independence
-RARE_VALUE = 0.25  # the share of an epoch's images below which a value is rare
 COVER_WEIGHT = 10  # of a label that the first neighbour gets wrong, in the choice of the second
 
 Table = Float[np.ndarray, "rows labels"]

@@ -1,11 +1,14 @@
 """Which label of a real image is changed in training, and whether the table has seen the result."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from causalgan_jax.arrays.shapes import Codes
+from causalgan_jax.labels.balance import RARE_VALUE
 from causalgan_jax.labels.encoding import Encoding, thinned
 from causalgan_jax.labels.kinds import Continuous
 from causalgan_jax.stage import stream
@@ -13,6 +16,13 @@ from causalgan_jax.stage import stream
 BINS = 5  # of equal counts, which stand for a continuous label's values
 RARE_PAIR = 0.1  # two values are unseen together below this fraction of their count under independence
 MAX_PREFERENCE = 4
+
+
+class Edit(NamedTuple):
+    changed: Float[Array, "n labels"]  # one-hot
+    codes: Codes  # the new labels
+    unseen: Bool[Array, " n"]  # whether the new value is in a pair that the table lacks
+    opposed: Bool[Array, " n"]  # and whether both of that pair are common categories, such as Male and lipstick
 
 
 class Edits:
@@ -35,17 +45,19 @@ class Edits:
         self.is_rare = (present.T @ present < RARE_PAIR * len(rows) * np.outer(shares, shares)) & (
             owner[:, None] != owner
         )
+        is_common = (shares >= RARE_VALUE) & encoding.discrete[encoding.first][owner]
+        self.is_opposed = self.is_rare & np.outer(is_common, is_common)
         # Few images have a rare value to take away, so that edit is preferred where it is possible.
         self.log_preference = -np.log((shares * sizes[owner]).clip(1 / MAX_PREFERENCE), dtype=np.float32)
 
-    def draw(self, keys: Array, codes: Codes) -> tuple[Float[Array, "n labels"], Codes, Bool[Array, " n"]]:
-        """The changed label as a one-hot row, the new labels, and whether the new value is in an unseen pair."""
+    def draw(self, keys: Array, codes: Codes) -> Edit:
         preference = jnp.asarray(self.log_preference)[self._values(codes)]
         chosen = jax.vmap(jax.random.categorical)(stream(keys, 0), preference)
         changed = jax.nn.one_hot(chosen, codes.shape[1])
         codes = jnp.where(changed, jax.vmap(self.encoding.other_codes)(stream(keys, 1), codes), codes)
         values = self._values(codes)
-        return changed, codes, jnp.asarray(self.is_rare)[jnp.take_along_axis(values, chosen[:, None], 1), values].any(1)
+        pairs = jnp.take_along_axis(values, chosen[:, None], 1), values
+        return Edit(changed, codes, *(jnp.asarray(table)[pairs].any(1) for table in (self.is_rare, self.is_opposed)))
 
     def _values(self, codes: Float[ArrayLike, "n labels"]) -> Int[Array, "n labels"]:
         """Each label's value, numbered through all labels."""

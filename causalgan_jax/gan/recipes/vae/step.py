@@ -57,6 +57,7 @@ class Fakes(NamedTuple):
     codes: Codes
     changed: Float[Array, "n labels"]  # one-hot for an edit, and zero for a sample
     unseen: Bool[Array, " n"]  # whether an edit made a pair of values that the table lacks
+    opposed: Bool[Array, " n"]  # whether both of those are common; no loss applies to such an edit
     change: locality.Heatmaps  # that an edit made
 
 
@@ -104,7 +105,7 @@ class VaeRecipe:
             "likeness": errors.mean(),
             "kl": KL_WEIGHT * (kl[:, :size].sum(1) + roles.detailed * kl[:, size:].sum(1)).mean(),  # to suit the plots
             "reading": self.encoding.known_nll(found.labeler, batch.data),
-            "spill": 2 * (fakes.changed @ self.spill_weights * spills(fakes.change)).mean(),
+            "spill": 2 * (~fakes.opposed * (fakes.changed @ self.spill_weights) * spills(fakes.change)).mean(),
         }
         total, count = pmean(((~roles.detailed * errors).mean(), (~roles.detailed).mean()))
         error = running["error"] + 4 * ERROR_RATE * (total - count * running["error"])
@@ -144,7 +145,7 @@ class VaeRecipe:
         return found, codes_for(found.labeler)
 
     def fakes(self, g_vars: Tree, batch: Batch, real: Pictures, roles: Roles, found: Inference, codes: Codes) -> Fakes:
-        changed, new_codes, unseen = self.edits.draw(stream(batch.keys, 2), codes)
+        changed, new_codes, unseen, opposed = self.edits.draw(stream(batch.keys, 2), codes)
         edited, size = roles.edited[:, None], self.vae.noise_size
         codes = jnp.where(edited, new_codes, batch.data["codes"])
         vectors = Prior(**g_vars["state"]["prior"]).vectors(self.vae.draw_noise(stream(batch.keys, 3)))
@@ -154,7 +155,9 @@ class VaeRecipe:
         before = found.reconstruction.clip(-1, 1)
         pictures = jnp.where(roles.pasted[:, None, None, None], residual.carry_over(real, before, after), after)
         change = locality.difference(before, after)
-        return Fakes(pictures.clip(-1, 1), codes, changed * edited, unseen & roles.edited, change)
+        return Fakes(
+            pictures.clip(-1, 1), codes, changed * edited, unseen & roles.edited, opposed & roles.edited, change
+        )
 
     def judged(self, c_vars: Tree, batch: Batch, real: Pictures, roles: Roles, fakes: Fakes) -> tuple[Metrics, Tree]:
         """The losses that depend on the critics, and the critics' next state."""
@@ -171,6 +174,7 @@ class VaeRecipe:
 
         # There the labeler still knows a category when it sees one, but misreads a number.
         trust = jnp.where(fakes.unseen[:, None], UNSEEN_LABELS * encoding.discrete[None, encoding.first], 1)
+        trust *= ~fakes.opposed[:, None]  # it takes each of those values for evidence against the other
         each = 1 / len(encoding.labels)
         label_weights = jnp.where(roles.edited[:, None], trust * (fakes.changed + each) / 2, SAMPLE_LABELS * each)
         metrics = {
