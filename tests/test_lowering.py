@@ -38,7 +38,7 @@ FAULTS = {
 @pytest.fixture(autouse=True)
 def on_an_accelerator(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr("causalgan_jax.training.gan_jobs.BACKBONE_IMAGES", 32)
+    monkeypatch.setattr("causalgan_jax.training.backbone_job.IMAGES", 32)
 
 
 def lowered(function, *arguments):

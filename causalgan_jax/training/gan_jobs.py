@@ -10,48 +10,42 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from causalgan_jax import sheets
-from causalgan_jax.backbones.resnet import Layers, load_resnet
-from causalgan_jax.backbones.weights import WeightsError
 from causalgan_jax.controller.model import sampling
 from causalgan_jax.data.dataset import Dataset
-from causalgan_jax.errors import ConfigError
 from causalgan_jax.files.whole import write_whole
-from causalgan_jax.gan.backbone import Backbone
 from causalgan_jax.gan.encoder import encoder_for, encoder_stage
 from causalgan_jax.gan.image_model import Gan, GanWithVae
-from causalgan_jax.gan.network import Conditioning
 from causalgan_jax.gan.recipe import Setup, trained_generator
 from causalgan_jax.gan.recipes import choose
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.stage import Tree
 from causalgan_jax.training import devices
+from causalgan_jax.training.backbone_job import obtain_backbone
 from causalgan_jax.training.feed import Feed
 from causalgan_jax.training.fine_tuning import has_vae, started_from
 from causalgan_jax.training.loop import Job, Loop
 from causalgan_jax.training.run_folder import RunFolder
 
 THUMBNAILS = 8192
-BACKBONE_IMAGES, BACKBONE_CHUNK = 3072, 32
 
 
 def gan_job(
-    config: ConfigDict, dataset: Dataset, model: Model, conditioning: Conditioning | None = None
+    config: ConfigDict, dataset: Dataset, model: Model, run: RunFolder | None = None
 ) -> tuple[Job, Callable[[Tree], Model]]:
     """The GAN's job, and the function that gives the model for one of its states.
 
-    `conditioning` is that of the generator which a run already has, if it is not the recipe's own.
+    A `run` keeps the conditioning of the generator that it already has, and stores what is measured for its backbone.
     """
     assert dataset.images is not None
     settings, (network, recipe) = config.gan, choose(config.gan)
     _, size, _, channels = dataset.images.pixels.shape
-    generator = network.build(size, channels, settings.width, model.labels, conditioning or recipe.conditioning)
+    conditioning = (run and run.conditioning()) or recipe.conditioning
+    generator = network.build(size, channels, settings.width, model.labels, conditioning)
     feed = Feed.of_images(dataset, settings.batch_size, config.seed, balanced=recipe.balanced)
     training, backbone = generator.computing(dtype=settings.dtype, convolutions=settings.convolutions), None
     if settings.backbone and recipe.uses_backbone:
-        places = np.arange(BACKBONE_IMAGES).reshape(-1, 1, BACKBONE_CHUNK)
-        chunks = (feed.take(0, 1, positions)["pixels"][0, 0] for positions in places)
-        backbone = Backbone.measured(load_backbone(config), training.architecture, chunks, flip=config.data.flip)
+        backbone = obtain_backbone(config, training.architecture, feed, run)
     setup = Setup(
         network,
         training,
@@ -79,18 +73,11 @@ def gan_job(
     return job, model_of
 
 
-def load_backbone(config: ConfigDict) -> Layers:
-    try:
-        return load_resnet(config.gan.backbone)
-    except WeightsError as error:
-        raise ConfigError(f"gan.backbone: {error} To train without one, set gan.backbone to nothing.") from error
-
-
 def train_gan(
     config: ConfigDict, dataset: Dataset, model: Model, run: RunFolder, loop: Loop, watch: Callable[[Model, int], None]
 ) -> tuple[Model, int]:
     """`watch` is shown the model at each checkpoint."""
-    job, model_of = gan_job(config, dataset, model, run.conditioning())
+    job, model_of = gan_job(config, dataset, model, run)
 
     def publish(state: Tree, step: int) -> None:
         current = model_of(state)

@@ -14,8 +14,8 @@ from causalgan_jax.gan.layers import Architecture
 from causalgan_jax.gan.recipes import choose, recipe_name
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.training import devices
+from causalgan_jax.training.backbone_job import load_backbone
 from causalgan_jax.training.fine_tuning import source_of
-from causalgan_jax.training.gan_jobs import load_backbone
 from causalgan_jax.training.progress import say
 
 

@@ -1,5 +1,8 @@
 """`gan.backbone`: the ResNet, the distance of moments, and what users are told."""
 
+from unittest import mock
+
+import chex
 import jax
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ import causalgan_jax as cg
 from causalgan_jax.backbones.resnet import load_resnet, resnet_features
 from causalgan_jax.gan.backbone import Backbone
 from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.training import backbone_job
+from causalgan_jax.training.run_folder import RunFolder
 
 ARCH = Architecture(28, 1, 4)
 
@@ -60,6 +65,20 @@ def test_real_images_are_at_no_distance_and_others_have_its_gradient(resnet_fold
 
     assert distance(1.0)[0] < 0.01 * distance(0.5)[0]
     np.testing.assert_allclose(distance(0.5)[1], (distance(0.51)[0] - distance(0.49)[0]) / 0.02, rtol=0.03)
+
+
+def test_a_run_measures_its_images_once(config, resnet_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(backbone_job, "IMAGES", 64)
+    config.gan.backbone, config.data.flip, run = str(resnet_folder), False, RunFolder(tmp_path)
+
+    def obtained(*chunks):
+        feed = mock.Mock(take=mock.Mock(side_effect=[{"pixels": chunk} for chunk in chunks]))
+        return backbone_job.obtain_backbone(config, ARCH, feed, run)
+
+    first, second = np.random.default_rng(0).integers(256, size=(2, 1, 1, 32, 28, 28, 1), dtype=np.uint8)
+    measured = obtained(first, second)
+    chex.assert_trees_all_equal(obtained(first), measured)
+    assert not np.allclose(obtained(second, second).real[0].mean, measured.real[0].mean)
 
 
 @pytest.mark.parametrize("is_folder", [False, True])

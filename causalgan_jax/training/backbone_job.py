@@ -1,0 +1,49 @@
+"""Loading `gan.backbone`, and measuring a run's real images in it once."""
+
+import itertools
+import zlib
+
+import jax
+import numpy as np
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+from causalgan_jax.backbones.resnet import Layers, load_resnet
+from causalgan_jax.backbones.weights import WeightsError
+from causalgan_jax.errors import ConfigError
+from causalgan_jax.gan.backbone import Backbone, Moments
+from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.training import devices
+from causalgan_jax.training.feed import Feed
+from causalgan_jax.training.run_folder import RunFolder
+
+IMAGES, CHUNK = 3072, 32
+
+
+def load_backbone(config: ConfigDict) -> Layers:
+    try:
+        return load_resnet(config.gan.backbone)
+    except WeightsError as error:
+        raise ConfigError(f"gan.backbone: {error} To train without one, set gan.backbone to nothing.") from error
+
+
+def obtain_backbone(config: ConfigDict, arch: Architecture, feed: Feed, run: RunFolder | None) -> Backbone:
+    """With the moments that the run has stored for these weights and images, or new ones. All hosts must call this."""
+    layers = load_backbone(config)
+    chunks = (feed.take(0, 1, positions)["pixels"][0, 0] for positions in np.arange(IMAGES).reshape(-1, 1, CHUNK))
+    first = next(chunks)  # until its first checkpoint, a run may still change its images
+    digest = zlib.crc32(b"".join(map(np.ndarray.tobytes, [*jax.tree.leaves(layers), first])), config.data.flip)
+    checkpoints = run.checkpoints(f"backbone-{digest:08x}") if run else None
+    stored = traverse_util.unflatten_dict(checkpoints.latest_arrays(), sep=".") if checkpoints else {}
+    if stored:
+        real, whitening = ([stored[part][stage] for stage in sorted(stored[part])] for part in ("real", "whitening"))
+        backbone = Backbone(layers, [Moments(**moments) for moments in real], whitening)
+    else:
+        backbone = Backbone.measured(layers, arch, itertools.chain([first], chunks), flip=config.data.flip)
+
+    def store() -> None:
+        if checkpoints and not stored:
+            checkpoints.write(0, {"real": backbone.real, "whitening": backbone.whitening})
+
+    devices.on_first_host(store)
+    return backbone
