@@ -89,11 +89,17 @@ def test_an_edit_changes_one_label_and_is_unseen_where_the_table_lacks_the_pair(
     assert not opposed.any()
 
 
-def test_common_values_that_never_meet_are_opposed():
-    codes = np.float32([[0, 0], [0, 1], [1, 0]] * 100)
-    edit = jax.jit(Edits(Encoding((Binary("male"), Binary("lipstick"))), codes).draw)(jax.random.split(KEY, 300), codes)
+def test_common_values_that_never_meet_are_opposed_unless_their_labels_are_tied():
+    def drawn(rows):
+        codes = np.float32(rows * 100)
+        edits = Edits(Encoding((Binary("a"), Binary("b"))), codes)
+        return jax.jit(edits.draw)(jax.random.split(KEY, len(codes)), codes)
+
+    edit, tied = drawn([[0, 0], [0, 1], [1, 0]]), drawn([[0, 1], [1, 0]])
     assert edit.opposed.any()
     np.testing.assert_array_equal(edit.opposed, edit.codes.all(1))
+    assert tied.unseen.all()
+    assert not tied.opposed.any()
 
 
 def test_a_faint_edit_keeps_its_own_part_and_loses_its_spill():

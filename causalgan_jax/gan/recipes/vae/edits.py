@@ -46,7 +46,10 @@ class Edits:
             owner[:, None] != owner
         )
         is_common = (shares >= RARE_VALUE) & encoding.discrete[encoding.first][owner]
-        self.is_opposed = self.is_rare & np.outer(is_common, is_common)
+        opposed = self.is_rare & np.outer(is_common, is_common)
+        # If every value of a label is opposed to one of another, only such edits can teach the two apart.
+        is_tied = np.logical_and.reduceat(np.logical_or.reduceat(opposed, self.first, 1), self.first, 0)
+        self.is_opposed = opposed & ~(is_tied & is_tied.T)[np.ix_(owner, owner)]
         # Few images have a rare value to take away, so that edit is preferred where it is possible.
         self.log_preference = -np.log((shares * sizes[owner]).clip(1 / MAX_PREFERENCE), dtype=np.float32)
 
