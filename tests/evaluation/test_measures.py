@@ -120,7 +120,9 @@ def test_locality_finds_each_labels_stripe_and_a_label_that_tints_everything(per
 
 
 def test_on_the_demo_an_edit_that_does_nothing_is_as_far_from_the_truth_as_no_edit(tiny_model):
-    blank = tiny_model.replace(image_weights=jax.tree.map(np.zeros_like, tiny_model.image_weights))
+    variables = tiny_model.image_weights["generator"]
+    variables = variables | {"params": jax.tree.map(np.zeros_like, variables["params"])}
+    blank = tiny_model.replace(image_weights={"generator": variables})
     found = true_counterfactuals(blank, n=16).numbers["labels"]
     labels, looks = demo.demo_people(16, seed=demo.SEED + 1)
     pair = [demo.draw_faces(labels | {"Smiling": np.full(16, value)}, looks, 16).astype(int) for value in (0, 1)]

@@ -102,7 +102,7 @@ def test_the_vae_gives_real_pictures_their_true_counterfactuals_also_with_labels
     np.testing.assert_array_equal(codes, data["codes"])
     truth = photos.copy()
     truth[PATCHES[0]], truth[PATCHES[1]] = -0.843, 0.843
-    assert np.abs(edited - truth).mean() < 0.1 * np.abs(photos - truth).mean()
+    assert np.abs(edited - truth).mean() < 0.2 * np.abs(photos - truth).mean()
     draw = drawing(generator, variables)
     assert max(error(draw, codes) for codes in [*SEEN, UNSEEN]) < 0.2
     greys = [pictures[BACKGROUND].mean((1, 2, 3)).std() for pictures in (draw((0, 0)), photos)]

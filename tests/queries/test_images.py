@@ -19,7 +19,7 @@ def tiny_model(tiny_run):
     """With large random weights in the generator, whose own few steps leave it drawing plain grey."""
     model, rng = cg.load(tiny_run), np.random.default_rng(0)
     weights = jax.tree.map(
-        lambda w: rng.normal(0, 0.15, w.shape).astype(w.dtype), model.image_weights["generator"]["params"]
+        lambda w: rng.normal(0, 0.7, w.shape).astype(w.dtype), model.image_weights["generator"]["params"]
     )
     return model.replace(
         image_weights=model.image_weights | {"generator": model.image_weights["generator"] | {"params": weights}}

@@ -68,7 +68,7 @@ def test_after_a_correction_the_old_model_is_not_returned(run, settings, labels,
         ("custom", {}, False, 255),
         ("demo", {}, False, 255),
         ("custom", {"data.crop": 16}, False, 0),
-        ("celeba_cpu", {"data.crop": 16}, True, 0),
+        ("celeba_cpu", {"data.crop": 16, "gan.backbone": ""}, True, 0),
     ],
 )
 def test_pictures_are_mirrored_or_cropped_only_on_request(preset, settings, flip, edge):
