@@ -65,6 +65,7 @@ def test_a_pytorch_module_learns_and_is_saved_whole(tiny_run, tmp_path):
     assert 1 < scores.composition_1["Male"] < 40  # its reconstructions are blurred, but like the photographs
 
 
+@pytest.mark.slow
 def test_the_study_cures_a_shortcut_with_a_perfect_generator(tiny_model, tmp_path):
     class Drawing(cg.ImageModel):
         """The demo's own drawing code, with the looks of a photograph drawn anew."""

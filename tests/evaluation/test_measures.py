@@ -197,6 +197,7 @@ def test_too_few_images_are_refused(tmp_path, n):
         cg.evaluate(tmp_path, n=n)
 
 
+@pytest.mark.slow
 def test_the_judge_sees_a_mustache_on_a_truly_drawn_woman_which_the_data_lacks(tmp_path):
     config = cg.get_config("demo")
     config.seed = 3  # without hidden tiles, this seed's judge misses one in ten

@@ -146,7 +146,9 @@ def test_the_encoder_learns_to_read_the_labels_and_to_reconstruct_the_background
         ({"recipe": "paper", "steps": 120, "dtype": "bfloat16"}, 0.3),
         # It learns slowly, and the weight of its labels would take thousands of steps to rise by itself.
         ({"recipe": "began", "steps": 700, "start": {"controls": np.float32([0, 0, 1])}}, 0.7),
-        ({"recipe": "local", "steps": 500, "network": "stylegan", "augment": True}, 0.3),
+        pytest.param(
+            {"recipe": "local", "steps": 500, "network": "stylegan", "augment": True}, 0.3, marks=pytest.mark.slow
+        ),
     ],
     ids=["paper in bfloat16", "began", "stylegan with augmentation"],
 )

@@ -63,7 +63,7 @@ def data_of(name):
 @pytest.mark.filterwarnings("ignore::causalgan_jax.CausalGanWarning")
 @pytest.mark.parametrize(
     "name",
-    [name if name in ("format1", "format2") else pytest.param(name, marks=pytest.mark.slow) for name in RELEASED],
+    [name if name == "format2" else pytest.param(name, marks=pytest.mark.slow) for name in RELEASED],
 )
 def test_a_released_run_trains_on(name, tmp_path):
     folder = shutil.copytree(FIXTURES / name / "run", tmp_path / "run")

@@ -88,6 +88,7 @@ def test_training_ends_with_a_quick_report(tiny_run):
     assert "No judge was trained" in page_of(tiny_run).text and (tiny_run / "figures" / "graph.png").exists()
 
 
+@pytest.mark.slow
 def test_a_full_report_needs_no_weights_and_lasts_until_the_run_changes(tiny_run, config, tmp_path, capsys):
     run = shutil.copytree(tiny_run, tmp_path / "run")
     assert main(["evaluate", f"--workdir={run}", "--n=16", f"--dinov2={tmp_path}"]) == 0

@@ -140,6 +140,7 @@ except CausalGanError as error:
 """
 
 
+@pytest.mark.slow
 def test_two_real_processes_share_a_failed_save_keep_sigterm_and_exit():
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
