@@ -52,6 +52,18 @@ def test_a_released_run_opens_and_draws_the_same(name):
             assert cg.probability(model, event, given=given) == pytest.approx(drawn["chance"], abs=1e-5)
 
 
+def test_a_released_model_with_a_vae_opens_and_edits_the_same():
+    model, key = cg.load(FIXTURES / "format3_vae" / "run"), jax.random.key(0)
+    with np.load(FIXTURES / "format3_vae" / "drawn.npz") as drawn:
+        images = rendering.draw_images(model, drawn["noise"], drawn["codes"])
+        np.testing.assert_allclose(np.asarray(images, int), drawn["images"], atol=1)
+        encoded = cg.encode(model, drawn["photos"], key=key)
+        np.testing.assert_allclose(encoded.image_noise, drawn["encoded"], atol=1e-3)
+        edited = np.asarray(cg.counterfactual(model, encoded, {"radius": 6.0, "framed": 1}, key=key).images, int)
+        assert np.abs(edited - drawn["photos"]).max() > 100
+        np.testing.assert_allclose(edited, drawn["edited"], atol=2)
+
+
 def data_of(name):
     """The arguments of `train` for a run that was trained from memory."""
     if not (FIXTURES / name / "labels.csv").exists():
