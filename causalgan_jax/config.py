@@ -107,7 +107,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "gan.steps": 50_000,
         "gan.batch_size": 128,
     },
-    "celeba_cpu": {**_CELEBA, **_PHOTOGRAPHS, **_BACKBONE, "gan.steps": 8000, "encoder.steps": 2000},
+    "celeba_cpu": {**_CELEBA, **_PHOTOGRAPHS, **_BACKBONE, "gan.steps": 11_000, "encoder.steps": 5000},
     "celeba_paper": {  # the authors' settings
         **_CELEBA,
         "controller.recipe": "paper",

@@ -1,4 +1,4 @@
-"""CelebA at 64x64 within an hour on two cores. Give --config.data.path=DIR."""
+"""CelebA at 64x64 in about an hour on two recent cores. Give --config.data.path=DIR."""
 
 from ml_collections import ConfigDict
 
