@@ -81,12 +81,12 @@ def test_an_edit_changes_one_label_and_is_unseen_where_the_table_lacks_the_pair(
     a = rng.integers(2, size=2000)
     codes = np.float32(np.column_stack([a, a * (rng.random(2000) < 0.2), rng.normal(size=2000)]))
     edits = Edits(Encoding((Binary("a"), Binary("b"), Continuous("dose", 0, 1, -5, 5))), codes)
-    changed, new, unseen, opposed = jax.device_get(jax.jit(edits.draw)(jax.random.split(KEY, 2000), codes))
+    changed, new, unseen, opposed, tied = jax.device_get(jax.jit(edits.draw)(jax.random.split(KEY, 2000), codes))
     np.testing.assert_array_equal(new != codes, changed)
     assert (changed.sum(1) == 1).all()
     np.testing.assert_array_equal(unseen, (new[:, 0] == 0) & (new[:, 1] == 1))
     assert changed[codes[:, 1] == 1, 1].mean() == pytest.approx(4 / 6, abs=0.1)
-    assert not opposed.any()
+    assert not (opposed | tied).any()
 
 
 def test_common_values_that_never_meet_are_opposed_unless_their_labels_are_tied():
@@ -98,7 +98,8 @@ def test_common_values_that_never_meet_are_opposed_unless_their_labels_are_tied(
     edit, tied = drawn([[0, 0], [0, 1], [1, 0]]), drawn([[0, 1], [1, 0]])
     assert edit.opposed.any()
     np.testing.assert_array_equal(edit.opposed, edit.codes.all(1))
-    assert tied.unseen.all()
+    assert not edit.tied.any()
+    assert (tied.unseen & tied.tied).all()
     assert not tied.opposed.any()
 
 

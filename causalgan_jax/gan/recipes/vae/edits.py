@@ -23,6 +23,7 @@ class Edit(NamedTuple):
     codes: Codes  # the new labels
     unseen: Bool[Array, " n"]  # whether the new value is in a pair that the table lacks
     opposed: Bool[Array, " n"]  # and whether both of that pair are common categories, such as Male and lipstick
+    tied: Bool[Array, " n"]  # or whether the two labels go together in every value, as in a shortcut
 
 
 class Edits:
@@ -49,7 +50,8 @@ class Edits:
         opposed = self.is_rare & np.outer(is_common, is_common)
         # If every value of a label is opposed to one of another, only such edits can teach the two apart.
         is_tied = np.logical_and.reduceat(np.logical_or.reduceat(opposed, self.first, 1), self.first, 0)
-        self.is_opposed = opposed & ~(is_tied & is_tied.T)[np.ix_(owner, owner)]
+        self.is_tied = opposed & (is_tied & is_tied.T)[np.ix_(owner, owner)]
+        self.is_opposed = opposed & ~self.is_tied
         # Few images have a rare value to take away, so that edit is preferred where it is possible.
         self.log_preference = -np.log((shares * sizes[owner]).clip(1 / MAX_PREFERENCE), dtype=np.float32)
 
@@ -60,7 +62,8 @@ class Edits:
         codes = jnp.where(changed, jax.vmap(self.encoding.other_codes)(stream(keys, 1), codes), codes)
         values = self._values(codes)
         pairs = jnp.take_along_axis(values, chosen[:, None], 1), values
-        return Edit(changed, codes, *(jnp.asarray(table)[pairs].any(1) for table in (self.is_rare, self.is_opposed)))
+        tables = self.is_rare, self.is_opposed, self.is_tied
+        return Edit(changed, codes, *(jnp.asarray(table)[pairs].any(1) for table in tables))
 
     def _values(self, codes: Float[ArrayLike, "n labels"]) -> Int[Array, "n labels"]:
         """Each label's value, numbered through all labels."""

@@ -58,6 +58,7 @@ class Fakes(NamedTuple):
     changed: Float[Array, "n labels"]  # one-hot for an edit, and zero for a sample
     unseen: Bool[Array, " n"]  # whether an edit made a pair of values that the table lacks
     opposed: Bool[Array, " n"]  # whether both of those are common; no loss applies to such an edit
+    tied: Bool[Array, " n"]  # whether the pair is of two labels that go together in every value
     change: locality.Heatmaps  # that an edit made
 
 
@@ -145,7 +146,7 @@ class VaeRecipe:
         return found, codes_for(found.labeler)
 
     def fakes(self, g_vars: Tree, batch: Batch, real: Pictures, roles: Roles, found: Inference, codes: Codes) -> Fakes:
-        changed, new_codes, unseen, opposed = self.edits.draw(stream(batch.keys, 2), codes)
+        changed, new_codes, *pairs = self.edits.draw(stream(batch.keys, 2), codes)
         edited, size = roles.edited[:, None], self.vae.noise_size
         codes = jnp.where(edited, new_codes, batch.data["codes"])
         vectors = Prior(**g_vars["state"]["prior"]).vectors(self.vae.draw_noise(stream(batch.keys, 3)))
@@ -155,9 +156,8 @@ class VaeRecipe:
         before = found.reconstruction.clip(-1, 1)
         pictures = jnp.where(roles.pasted[:, None, None, None], residual.carry_over(real, before, after), after)
         change = locality.difference(before, after)
-        return Fakes(
-            pictures.clip(-1, 1), codes, changed * edited, unseen & roles.edited, opposed & roles.edited, change
-        )
+        unseen, opposed, tied = (kind & roles.edited for kind in pairs)
+        return Fakes(pictures.clip(-1, 1), codes, changed * edited, unseen, opposed, tied, change)
 
     def judged(self, c_vars: Tree, batch: Batch, real: Pictures, roles: Roles, fakes: Fakes) -> tuple[Metrics, Tree]:
         """The losses that depend on the critics, and the critics' next state."""
@@ -165,9 +165,11 @@ class VaeRecipe:
         is_told = data["known"][:, encoding.owner] > 0
         told = [is_told * (encoding.features(codes) - self.mean_features) for codes in (data["codes"], fakes.codes)]
         on_real, updated = self.critics.apply(c_vars, real, told[0], mutable="state")
-        on_fake, _ = self.critics.apply(c_vars, fakes.pictures, told[1], mutable="state")
-        # The discriminator would learn to reject an unseen pair of values, so it judges none.
-        seen = ~fakes.unseen / self.setup.pmean((~fakes.unseen).mean()).clip(1e-6)
+        on_fake, _ = self.critics.apply(c_vars, fakes.pictures, told[1] * ~fakes.tied[:, None], mutable="state")
+        # The discriminator would learn to reject an unseen pair of values. But tied labels have no other edits,
+        # and a scratch would win the labeler. So it judges those, without being told their labels.
+        is_judged = ~fakes.unseen | fakes.tied
+        seen = is_judged / self.setup.pmean(is_judged.mean()).clip(1e-6)
 
         def scored(loss: Callable[[Array], Array], logits: Logits) -> Float[Array, " n"]:
             return loss(logits.realism + logits.projection) + loss(logits.patches).mean(1)
