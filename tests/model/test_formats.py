@@ -103,6 +103,7 @@ def test_a_released_run_trains_on(name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:3 of 240 rows lack a value")
 def test_a_damaged_encoder_is_trained_again(tmp_path):
     folder = shutil.copytree(FIXTURES / "format3" / "run", tmp_path / "run")
     for path in (folder / "checkpoints").glob("encoder*/*/d/*"):

@@ -37,6 +37,7 @@ def bucket(server):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Sending a large body:ResourceWarning")  # from aiohttp, for any upload above 1 MiB
 def test_data_and_a_run_in_a_bucket_end_as_they_do_on_a_disk(bucket, config, tiny_model, tmp_path):
     cg.sample(tiny_model, n=200).save(tmp_path / "data")
     for path in [tmp_path / "data" / "labels.csv", *(tmp_path / "data" / "images").glob("00000*.png")]:
