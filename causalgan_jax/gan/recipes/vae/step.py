@@ -169,20 +169,20 @@ class VaeRecipe:
         # The discriminator would learn to reject an unseen pair of values. But tied labels have no other edits,
         # and a scratch would win the labeler. So it judges those, without being told their labels.
         is_judged = ~fakes.unseen | fakes.tied
-        seen = is_judged / self.setup.pmean(is_judged.mean()).clip(1e-6)
+        realism_weights = is_judged / self.setup.pmean(is_judged.mean()).clip(1e-6)
 
         def scored(loss: Callable[[Array], Array], logits: Logits) -> Float[Array, " n"]:
             return loss(logits.realism + logits.projection) + loss(logits.patches).mean(1)
 
-        # There the labeler still knows a category when it sees one, but misreads a number.
+        # In an unseen pair the labeler still knows a category when it sees one, but misreads a number.
         trust = jnp.where(fakes.unseen[:, None], UNSEEN_LABELS * encoding.discrete[None, encoding.first], 1)
         trust *= ~fakes.opposed[:, None]  # it takes each of those values for evidence against the other
         each = 1 / len(encoding.labels)
         label_weights = jnp.where(roles.edited[:, None], trust * (fakes.changed + each) / 2, SAMPLE_LABELS * each)
         metrics = {
-            "discriminator": (scored(real_loss, on_real) + seen * scored(fake_loss, on_fake)).mean(),
+            "discriminator": (scored(real_loss, on_real) + realism_weights * scored(fake_loss, on_fake)).mean(),
             "labeler": encoding.known_nll(on_real.labeler + self.offsets(data["codes"]), data),
-            "generator_realism": (seen * scored(real_loss, on_fake)).mean(),
+            "generator_realism": (realism_weights * scored(real_loss, on_fake)).mean(),
             "generator_labels": (label_weights * encoding.nll(on_fake.labeler, fakes.codes)).sum(1).mean(),
         }
         return metrics, updated["state"]
