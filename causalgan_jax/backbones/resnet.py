@@ -31,13 +31,13 @@ def load_resnet(source: str) -> Layers:
 
 
 def resnet_features(layers: Layers, pictures: Pictures, conv: Any) -> list[Maps]:
-    """Each stage's maps, in the pictures' dtype. `conv` has the `down`, `same` and `pointwise` convolutions."""
+    """Each stage's maps, in the pictures' dtype. `conv` has the `down` and `same` convolutions."""
 
     def convolved(x: Maps, name: str, halving: bool = False) -> Maps:
         kernel, bias = (jnp.asarray(array, x.dtype) for array in layers[name])
-        if len(kernel) == 1:
-            return conv.pointwise(x[:, ::2, ::2], kernel[0, 0]) + bias
-        if halving:  # a row and a column of zeros make SAME padding into PyTorch's
+        # A row and a column of zeros make SAME padding into PyTorch's. The 1x1 shortcuts go this way too, since the
+        # gradient of a strided slice before a product aborts the GPU compiler of JAX 0.10.
+        if halving:
             return conv.down(x, jnp.pad(kernel, ((0, 1), (0, 1), (0, 0), (0, 0)))) + bias
         return conv.same(x, kernel) + bias
 
@@ -49,7 +49,7 @@ def resnet_features(layers: Layers, pictures: Pictures, conv: Any) -> list[Maps]
         for block in (0, 1):
             name, halving = f"layer{stage}.{block}", stage > 1 and block == 0
             inner = convolved(jax.nn.relu(convolved(x, f"{name}.conv1", halving)), f"{name}.conv2")
-            x = jax.nn.relu(inner + (convolved(x, f"{name}.downsample.0") if halving else x))
+            x = jax.nn.relu(inner + (convolved(x, f"{name}.downsample.0", True) if halving else x))
         stages.append(x)
     return stages
 

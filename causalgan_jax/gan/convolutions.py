@@ -2,6 +2,7 @@
 
 XLA's CPU back end is quick at a plain strided convolution, but some of the gradients that autodiff derives from it
 run fifty times slower. So on the CPU the layers and their gradients are built from three operations that are fast.
+On a GPU only the transposed convolution needs a gradient of our own.
 """
 
 import functools
@@ -43,6 +44,16 @@ def _native_up(y: Small, kernel: Kernel) -> Large:
 
 def _native_same(x: Array, kernel: Array) -> Array:
     return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=LAYOUT)
+
+
+def _native_up_backward(saved: tuple[Small, Kernel], grad: Large) -> tuple[Small, Kernel]:
+    """Both gradients in terms of `down`, for which cuDNN has kernels.
+
+    The kernel's gradient that autodiff derives is a forward convolution with a window as large as the feature map.
+    """
+    y, kernel = saved
+    y_grad, pull_back = jax.vjp(functools.partial(_native_down, grad), kernel)
+    return y_grad, pull_back(y)[0]
 
 
 def _padding(size: int) -> tuple[int, int]:
@@ -146,7 +157,8 @@ def _with_vjp(forward: Layer, backward: Callable[[tuple[Array, Array], Array], t
     return layer
 
 
-NATIVE = Convolutions(_native_down, _native_up, _native_same, jnp.matmul)
 # A custom VJP rules out forward-mode differentiation, so a trained model draws without one.
+NATIVE_AUTODIFF = Convolutions(_native_down, _native_up, _native_same, jnp.matmul)
+NATIVE = NATIVE_AUTODIFF._replace(up=_with_vjp(_native_up, _native_up_backward))
 CPU_AUTODIFF = Convolutions(_cpu_down, _cpu_up, _cpu_same, _cpu_pointwise)
 CPU = Convolutions(*map(_with_vjp, CPU_AUTODIFF, (_down_backward, _up_backward, _same_backward, _pointwise_backward)))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.shapes import Features, Pictures
-from causalgan_jax.gan.convolutions import CPU, CPU_AUTODIFF, NATIVE, Convolutions
+from causalgan_jax.gan.convolutions import CPU, CPU_AUTODIFF, NATIVE, NATIVE_AUTODIFF, Convolutions
 from causalgan_jax.stage import Pmean
 
 Maps = Float[Array, "n h w c"]
@@ -52,9 +52,13 @@ class Architecture:
     @property
     def conv(self) -> Convolutions:
         """As `gan.convolutions` chooses. `autodiff` is like `auto`, and also allows forward-mode differentiation."""
-        if self.convolutions == "native" or (self.convolutions != "cpu" and jax.default_backend() != "cpu"):
-            return NATIVE
-        return CPU_AUTODIFF if self.convolutions == "autodiff" else CPU
+        on_cpu = jax.default_backend() == "cpu"
+        return {
+            "native": NATIVE,
+            "cpu": CPU,
+            "auto": CPU if on_cpu else NATIVE,
+            "autodiff": CPU_AUTODIFF if on_cpu else NATIVE_AUTODIFF,
+        }[self.convolutions]
 
 
 def flip_some(pictures: Pictures, keys: Array) -> Pictures:
