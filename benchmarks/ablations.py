@@ -7,6 +7,7 @@ work folder: look at it, because a judge can be fooled.
 """
 
 import argparse
+import dataclasses
 import functools
 from pathlib import Path
 from unittest import mock
@@ -89,7 +90,7 @@ def main():
     for part in flags.without:
         with WITHOUT[part]:
             job, model_of = gan_jobs.gan_job(config, dataset, controller)
-            model = model_of(loop.run(job)[0])
+            model = model_of(loop.run(dataclasses.replace(job, description=""))[0])  # a patched step is traced anew
         agreement = obedience(model, judge.read, real, per_label=IMAGES, max_real=IMAGES).numbers["mean_agreement"]
         unseen = unseen_combinations(model, judge.read, dataset.codes, n=IMAGES)
         found = {entry["combination"]: entry for entry in unseen.numbers["combinations"]}

@@ -45,7 +45,7 @@ def ours(config, dtype, form):
     dataset = Dataset(controller.labels, codes, Images(pixels, np.arange(ROWS), np.zeros(ROWS, bool), ""), "", {})
     job, _ = gan_jobs.gan_job(config, dataset, cg.Model(controller, jax.jit(controller.init)(key), None))
     state = devices.replicated(devices.to_host(jax.jit(job.stage.init)(key)))
-    call, count = devices.parallel(job.stage, key, config.gan.batch_size), config.gan.steps_per_call
+    call, count = devices.Parallel(job.stage, key, config.gan.batch_size), config.gan.steps_per_call
     data = job.feed.take(0, count, devices.local_positions(config.gan.batch_size))
 
     def steps():

@@ -1,6 +1,7 @@
 """The command line: `python -m causalgan_jax.main`, also installed as `causalgan`."""
 
 import contextlib
+import gc
 import io
 import os
 import pkgutil
@@ -18,6 +19,8 @@ from causalgan_jax.errors import CausalGanError, CausalGanWarning, Interrupted, 
 from causalgan_jax.log import LOG
 
 FAILED, TRY_AGAIN = 1, 75  # exit statuses; the second is EX_TEMPFAIL, on which the launchers restart the command
+# Importing and tracing make millions of objects that stay. At Python's default, the collector keeps visiting them.
+GC_THRESHOLD = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -73,7 +76,8 @@ def program() -> None:
         with contextlib.suppress(OSError):  # JAX warns if it cannot write there
             os.makedirs(cache, exist_ok=True)
             os.chmod(cache, 0o700)  # a program can hold statistics of the training data as constants
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    gc.set_threshold(GC_THRESHOLD)
     flags.FLAGS.mark_as_parsed()  # the commands have their own flags, so absl's global ones keep their defaults
     signal.signal(signal.SIGTERM, _interrupt)
     sys.exit(main())

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
+from causalgan_jax import planning
 from causalgan_jax.backbones.dinov2 import SIDE, check_side
 from causalgan_jax.backbones.inception import load_inception
 from causalgan_jax.config import resolved, validated, with_defaults
@@ -23,7 +24,7 @@ from causalgan_jax.evaluation.graph_fit.check import check_fit
 from causalgan_jax.evaluation.images.fid import fid_scores
 from causalgan_jax.evaluation.images.monitor import Monitor
 from causalgan_jax.evaluation.images.realism import MIN_IMAGES
-from causalgan_jax.evaluation.judge.training import default_steps, obtain_judge
+from causalgan_jax.evaluation.judge.training import default_steps, obtain_judge, planned_steps
 from causalgan_jax.evaluation.measures import measure_fully, measure_quickly
 from causalgan_jax.files.paths import PathLike
 from causalgan_jax.gan.recipes import choose
@@ -77,9 +78,11 @@ def train(
             say(summarise(graph, dataset))
             model = _train_controller(config, graph, dataset, run, loop)
             dataset = _completed(dataset, model)
+            planning.require_room(config, dataset, model, run, loop)
             check = check_fit(model, dataset, dataset.fitted_rows)
             say(describe_graph_check(check))
-            devices.on_first_host(lambda: write_graph(graph, run.figures))
+            if not run.has_started("gan"):
+                devices.on_first_host(lambda: write_graph(graph, run.figures))
             gan_step = 0
             if config.gan.steps:
                 model, gan_step = gan_jobs.train_gan(config, dataset, model, run, loop, Monitor(dataset, run).watch)
@@ -195,7 +198,7 @@ def prepare(
 ) -> Dataset:
     """Validates the config, then loads and validates the data."""
     preflight.check_sizes(config, graph)
-    preflight.check_networks(config, has_started=bool(run and run.has_started("gan")))
+    preflight.check_networks(config, run)
     dataset = _load(config, graph, run.model() if run else None, labels, images, with_images=config.gan.steps > 0)
     preflight.check_data(config, graph, dataset)
     return dataset
@@ -241,8 +244,7 @@ def _completed(dataset: Dataset, model: Model) -> Dataset:
 def _report_quickly(
     config: ConfigDict, dataset: Dataset, model: Model, check: dict[str, Any], run: RunFolder, loop: Loop
 ) -> None:
-    steps = config.evaluation.judge_steps
-    steps = default_steps(config.gan.steps) if steps is None else steps
+    steps = planned_steps(config)
     judge = obtain_judge(config, dataset, steps, run, loop) if steps and model.image_model else None
 
     def report() -> None:

@@ -16,7 +16,7 @@ os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 _CACHE = Path(os.environ.get("CAUSALGAN_TEST_CACHE") or tempfile.mkdtemp(prefix="causalgan-tests-"))
 os.environ["CAUSALGAN_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = str(_CACHE)
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(_CACHE / "compiled")
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["HF_HUB_OFFLINE"] = "1"
 # With these, a gs:// path reaches loopback only: no search for credentials, telemetry, gRPC or TensorFlow client.
 os.environ |= {

@@ -71,7 +71,7 @@ def test_a_presets_call_is_fit_for_an_accelerator(preset, resnet_folder):
     model = random_model("a -> b -> c", kinds=() if is_binary else MIXED)
     dataset = Dataset(model.labels, CODES, Images(PIXELS, np.arange(ROWS), np.zeros(ROWS, bool), ""), "", {})
     job, _ = gan_job(config, dataset, model)
-    call, data = devices.parallel(job.stage, KEY, ROWS), job.feed.take(0, 2, devices.local_positions(ROWS))
+    call, data = devices.Parallel(job.stage, KEY, ROWS), job.feed.take(0, 2, devices.local_positions(ROWS))
     steps, state = jax.jit(lambda state, data: call(state, data, 0, 2, 0)), jax.eval_shape(job.stage.init, KEY)
     program = lowered(steps, state, data)
     assert not faults(program)

@@ -9,8 +9,15 @@ import safetensors.numpy
 from etils import epath
 
 from causalgan_jax.errors import CausalGanError
+from causalgan_jax.files.hub import HubRefusal, from_hub
 from causalgan_jax.files.paths import StrictPath
 
+# The commits of the default models, so that a change on the hub changes no result. Other models are taken at `main`.
+REVISIONS = {
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "timm/inception_v3.tv_in1k": "393d84cc85c467d8fbc0dc81a65c04e87a32572c",
+}
 _HUB_TIMEOUT_SECONDS = 10
 _FILE = "model.safetensors"
 
@@ -23,19 +30,24 @@ class WeightsError(CausalGanError):
 
 def fetch(model: str, name: str, needed: Sequence[str]) -> epath.Path:
     """The file in the hub's cache, downloaded first if need be."""
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(model, name)
+    revision = REVISIONS.get(model)
+
+    def download() -> str:
+        cached = huggingface_hub.try_to_load_from_cache(model, name, revision=revision)
         if isinstance(cached, str):
-            return epath.Path(cached)
+            return cached
         # A download retries for minutes when there is no network. This asks once.
-        url = huggingface_hub.hf_hub_url(model, name)
+        url = huggingface_hub.hf_hub_url(model, name, revision=revision)
         huggingface_hub.get_hf_file_metadata(url, timeout=_HUB_TIMEOUT_SECONDS)
-        return epath.Path(huggingface_hub.hf_hub_download(model, name))
-    except Exception as error:  # The hub's HTTP library, and so its errors, change between releases.
+        return huggingface_hub.hf_hub_download(model, name, revision=revision)
+
+    try:
+        return from_hub(download, model)
+    except HubRefusal as error:
         raise WeightsError(
-            f"{model!r} is no folder and could not be fetched from the model hub ({type(error).__name__}); "
-            f"check the name and the network, or name a folder with {' and '.join(needed)}."
-        ) from error
+            f"{model!r} is no folder and could not be fetched from the model hub ({error}); "
+            f"check the name, or name a folder with {' and '.join(needed)}."
+        ) from None
 
 
 @contextlib.contextmanager

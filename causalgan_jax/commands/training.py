@@ -5,13 +5,14 @@ from types import SimpleNamespace
 
 from ml_collections import ConfigDict
 
-from causalgan_jax import pipeline, sheets
+from causalgan_jax import pipeline, planning, sheets
 from causalgan_jax.commands.configuration import overridden
 from causalgan_jax.data.cache import MAX_BYTES, cache_folder, cache_size
 from causalgan_jax.files.paths import as_path
 from causalgan_jax.files.pictures import write_picture
 from causalgan_jax.graph import read_graph
 from causalgan_jax.report.data_summary import summarise
+from causalgan_jax.training import devices
 from causalgan_jax.training.run_folder import RunFolder
 
 
@@ -33,6 +34,10 @@ def check(flags: SimpleNamespace) -> None:
         print(f"The images, as the model sees them: {flags.out}")
     if run:
         run.require_same_data(dataset)
+    print("Each stage on this machine, with its time and memory:", flush=True)
+    with devices.explained_failures("The trial", "lower gan.batch_size, gan.width or data.size"):
+        for cost in planning.costs(config, graph, dataset, run):
+            print(cost, flush=True)
 
 
 def evaluate(flags: SimpleNamespace) -> None:

@@ -12,6 +12,7 @@ import optax
 from jaxtyping import Array, Bool, Float
 
 from causalgan_jax.arrays.shapes import Codes, Pictures, Pixels, to_pictures
+from causalgan_jax.gan import locality
 from causalgan_jax.gan.backbone import Backbone
 from causalgan_jax.gan.layers import flip_some
 from causalgan_jax.gan.network import Conditioning, Generator, Network
@@ -26,6 +27,7 @@ class Frozen(NamedTuple):
 
     controller: Tree
     backbone: Backbone | None
+    statistics: Tree  # the recipe's own estimates from the data
 
 
 class Setup(NamedTuple):
@@ -45,11 +47,20 @@ class Setup(NamedTuple):
     augment: bool = False
     backbone: Backbone | None = None
 
-    def stage(self, init: Callable[[Array], Tree], step: Callable[[Tree, Batch], tuple[Tree, Metrics]]) -> Stage:
+    def stage(
+        self,
+        init: Callable[[Array], Tree],
+        step: Callable[[Tree, Batch], tuple[Tree, Metrics]],
+        statistics: Tree = None,
+    ) -> Stage:
         def with_gaps(key: Array) -> Tree:
             return init(key) | ({"moment_gaps": self.backbone.no_gaps()} if self.backbone else {})
 
-        return Stage(with_gaps, step, Frozen(self.controller_params, self.backbone))
+        return Stage(with_gaps, step, Frozen(self.controller_params, self.backbone, statistics))
+
+    def spill_weights(self) -> Float[np.ndarray, " labels"]:
+        first_rows = self.codes[: len(self.thumbnails)]
+        return locality.spill_weights(self.generator.encoding, first_rows, self.known, self.thumbnails)
 
     def moments_loss(self, state: Tree, batch: Batch, pictures: Pictures) -> tuple[Array, Tree]:
         """The backbone's loss on the pictures at odd positions, which must be plain samples, and the next gaps."""

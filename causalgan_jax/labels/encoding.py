@@ -45,6 +45,7 @@ class Encoding:
     def width(self) -> int:
         return len(self.owner)
 
+    @functools.partial(jax.jit, static_argnums=0)
     def features(self, codes: Float[ArrayLike, "n labels"]) -> Float[Array, "n features"]:
         columns = jnp.asarray(codes)[:, self.owner]
         category = np.arange(self.width) - self.first[self.owner]
@@ -81,9 +82,6 @@ class Encoding:
         for label, span in self._categories():
             codes = codes.at[:, label].set(jnp.argmax(outputs[:, span], axis=1).astype(codes.dtype))
         return codes
-
-    def mean_features(self, codes: Float[np.ndarray, "rows labels"]) -> Float[Array, "1 features"]:
-        return jax.jit(lambda rows: self.features(rows).mean(0, keepdims=True))(thinned(codes))
 
     def random_codes(self, key: Array, mean_features: Float[Array, " features"]) -> Float[Array, " labels"]:
         """A random value for every label, for an intervention.

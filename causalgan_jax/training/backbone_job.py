@@ -10,26 +10,48 @@ from ml_collections import ConfigDict
 
 from causalgan_jax.backbones.resnet import Layers, load_resnet
 from causalgan_jax.backbones.weights import WeightsError
-from causalgan_jax.errors import ConfigError
+from causalgan_jax.errors import ConfigError, RunError, TransientError
+from causalgan_jax.files.whole import write_whole
 from causalgan_jax.gan.backbone import Backbone, Moments
 from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.model.arrays_file import arrays_bytes, read_arrays
 from causalgan_jax.training import devices
 from causalgan_jax.training.feed import Feed
 from causalgan_jax.training.run_folder import RunFolder
 
 IMAGES, CHUNK = 3072, 32
+WEIGHTS_FILE = "checkpoints/backbone.safetensors"
 
 
-def load_backbone(config: ConfigDict) -> Layers:
+def load_backbone(config: ConfigDict, run: RunFolder | None) -> Layers:
+    """The run's own copy of these weights if it has one, so that a restart needs no network."""
+    if layers := run and _kept(config, run):
+        return layers
+    alternative = "To train without one, set gan.backbone to nothing."
     try:
         return load_resnet(config.gan.backbone)
     except WeightsError as error:
-        raise ConfigError(f"gan.backbone: {error} To train without one, set gan.backbone to nothing.") from error
+        raise ConfigError(f"gan.backbone: {error} {alternative}") from error
+    except TransientError as error:
+        raise TransientError(f"gan.backbone: {error} {alternative}") from error
+
+
+def keep_backbone(config: ConfigDict, layers: Layers, run: RunFolder) -> None:
+    if not _kept(config, run):
+        write_whole(run.path / WEIGHTS_FILE, arrays_bytes(layers, {"source": config.gan.backbone}))
+
+
+def _kept(config: ConfigDict, run: RunFolder) -> Layers | None:
+    try:
+        layers, header = read_arrays(run.path / WEIGHTS_FILE)
+    except (RunError, FileNotFoundError):  # a missing or damaged copy is fetched again
+        return None
+    return layers if header["source"] == config.gan.backbone else None
 
 
 def obtain_backbone(config: ConfigDict, arch: Architecture, feed: Feed, run: RunFolder | None) -> Backbone:
     """With the moments that the run has stored for these weights and images, or new ones. All hosts must call this."""
-    layers = load_backbone(config)
+    layers = load_backbone(config, run)
     chunks = (feed.take(0, 1, positions)["pixels"][0, 0] for positions in np.arange(IMAGES).reshape(-1, 1, CHUNK))
     first = next(chunks)  # until its first checkpoint, a run may still change its images
     digest = zlib.crc32(b"".join(map(np.ndarray.tobytes, [*jax.tree.leaves(layers), first])), config.data.flip)
@@ -42,6 +64,8 @@ def obtain_backbone(config: ConfigDict, arch: Architecture, feed: Feed, run: Run
         backbone = Backbone.measured(layers, arch, itertools.chain([first], chunks), flip=config.data.flip)
 
     def store() -> None:
+        if run:
+            keep_backbone(config, layers, run)
         if checkpoints and not stored:
             checkpoints.write(0, {"real": backbone.real, "whitening": backbone.whitening})
 

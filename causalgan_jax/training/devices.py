@@ -1,6 +1,7 @@
 """Data parallelism. No other training module asks JAX how many devices or hosts there are."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from jaxtyping import Array, Int
 
 from causalgan_jax.errors import ConfigError, RunError, TransientError, is_transient
 from causalgan_jax.stage import Batch, Metrics, Stage, Tree, keys_for
+from causalgan_jax.training import traces
 
 AXIS = "devices"
 MESSAGE_BYTES = 2048
@@ -65,44 +67,89 @@ def local_positions(batch_size: int) -> Int[np.ndarray, "devices n"]:
     return np.arange(batch_size).reshape(jax.device_count(), -1)[before : before + jax.local_device_count()]
 
 
-def parallel(stage: Stage, key: Array, batch_size: int) -> Callable[..., tuple[Tree, Outcome]]:
-    """`call(state, data, first, count, signal)` takes `count` steps on data of shape [devices, steps, n, ...].
+class Parallel:
+    """A stage on all devices. Its data has the shape [devices, steps, n, ...].
 
-    The count is traced, so a short last call runs the same program as the others. That keeps a resumed run
-    bit-identical wherever it was interrupted.
+    With a `description`, its trace is kept for the next start: see `traces.traced_once`.
     """
 
-    def steps(state: Tree, data: Tree, positions: Array, signal: Array, shared: Tree) -> tuple[Tree, Outcome]:
-        (first, count), seed, frozen = shared
+    def __init__(self, stage: Stage, key: Array, batch_size: int, description: str = "") -> None:
+        self._positions = local_positions(batch_size)
+        self._seed = np.asarray(jax.random.key_data(key))
+        self._frozen = None if stage.frozen is None else replicated(stage.frozen)
+        # With several hosts, pmap frees a donated array while making its global view.
+        donated = (0,) if is_only_host() else ()
+        steps = functools.partial(_steps, jax.jit(stage.step))  # traced once, for its shapes and for the loop
+        self._mapped = jax.pmap(steps, AXIS, in_axes=(None, 0, 0, 0, None), out_axes=None, donate_argnums=donated)
+        self._description = description if is_only_host() and traces.is_enabled() else ""
+        self._stored: Any = None
 
-        def batch(offset: Any) -> Batch:
-            keys = keys_for(jax.random.fold_in(jax.random.wrap_key_data(seed), first + offset), positions)
-            return Batch(first + offset, positions, keys, jax.tree.map(lambda rows: rows[offset], data), frozen)
+    def __call__(self, state: Tree, data: Tree, first: int, count: int, signal: int) -> tuple[Tree, Outcome]:
+        """Takes `count` steps.
 
-        def advance(offset: Array, carry: tuple[Tree, Metrics]) -> tuple[Tree, Metrics]:
-            state, metrics = step(carry[0], batch(offset))
-            return state, jax.tree.map(jnp.add, carry[1], metrics)
+        The count is traced, so a short last call runs the same program as the others. That keeps a resumed run
+        bit-identical wherever it was interrupted.
+        """
+        program, arguments = self._program(state, data, first, count, signal)
+        leaves, outcome = program(*arguments)
+        return jax.tree.unflatten(jax.tree.structure(state), jax.tree.leaves(leaves)), Outcome(*outcome)
 
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state, batch(0))[1])
-        state, metrics = lax.fori_loop(0, count, advance, (state, zeros))
-        return state, Outcome(pmean(metrics), lax.pmax(signal, AXIS))
+    def lower(self, state: Tree, data: Tree) -> jax.stages.Lowered:
+        program, arguments = self._program(state, data, 0, 0, 0)
+        return program.lower(*arguments)
 
-    step = jax.jit(stage.step)  # traced once, for its shapes and for the loop
-    # With several hosts, pmap frees a donated array while making its global view.
-    donated = (0,) if is_only_host() else ()
-    mapped = jax.pmap(steps, AXIS, in_axes=(None, 0, 0, 0, None), out_axes=None, donate_argnums=donated)
-    positions, seed = local_positions(batch_size), np.asarray(jax.random.key_data(key))
-    frozen = None if stage.frozen is None else replicated(stage.frozen)
+    def _program(self, state: Tree, data: Tree, first: int, count: int, signal: int) -> tuple[Any, tuple[Any, ...]]:
+        signals = np.full(len(self._positions), signal, np.int32)
+        shared = np.array([first, count], np.int32), self._seed, self._frozen
+        arguments = state, data, self._positions, signals, shared
+        if not self._description:
+            return self._mapped, arguments
 
-    def call(state: Tree, data: Tree, first: int, count: int, signal: int) -> tuple[Tree, Outcome]:
-        signals = np.full(len(positions), signal, np.int32)
-        return mapped(state, data, positions, signals, (np.array([first, count], np.int32), seed, frozen))
+        # A stored trace can take and return only plain containers.
+        def of_leaves(*leaves: list[Array]) -> tuple[list[Array], tuple[Metrics, Array]]:
+            state, outcome = self._mapped(*map(jax.tree.unflatten, structures, leaves))
+            return jax.tree.leaves(state), outcome
 
-    return call
+        leaves, structures = zip(*map(jax.tree.flatten, arguments), strict=True)
+        if self._stored is None:
+            everywhere = jax.NamedSharding(_mesh(), jax.sharding.PartitionSpec())
+            traced = traces.traced_once(of_leaves, leaves, self._description)
+            self._stored = jax.jit(traced, donate_argnums=0, out_shardings=everywhere)
+        return self._stored, leaves
+
+
+def _steps(
+    step: Callable[[Tree, Batch], tuple[Tree, Metrics]],
+    state: Tree,
+    data: Tree,
+    positions: Int[Array, " n"],
+    signal: Int[Array, ""],
+    shared: Tree,
+) -> tuple[Tree, tuple[Metrics, Array]]:
+    """One device's part of a call."""
+    (first, count), seed, frozen = shared
+
+    def batch(offset: Any) -> Batch:
+        keys = keys_for(jax.random.fold_in(jax.random.wrap_key_data(seed), first + offset), positions)
+        return Batch(first + offset, positions, keys, jax.tree.map(lambda rows: rows[offset], data), frozen)
+
+    def advance(offset: Array, carry: tuple[Tree, Metrics]) -> tuple[Tree, Metrics]:
+        state, metrics = step(carry[0], batch(offset))
+        return state, jax.tree.map(jnp.add, carry[1], metrics)
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state, batch(0))[1])
+    state, metrics = lax.fori_loop(0, count, advance, (state, zeros))
+    return state, (pmean(metrics), lax.pmax(signal, AXIS))
+
+
+def _mesh() -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(jax.local_devices(), (AXIS,))
 
 
 def replicated(state: Tree) -> Tree:
     """The state, sharded as a call returns it, so that the second call does not compile again."""
+    if is_only_host():
+        return jax.device_put(state, jax.NamedSharding(_mesh(), jax.sharding.PartitionSpec()))
     return jax.pmap(lambda state, _: state, AXIS, in_axes=(None, 0), out_axes=None)(
         state, np.zeros(jax.local_device_count())
     )
@@ -114,7 +161,7 @@ def sharded(share: Callable[[int], Tree], map_shares: Callable[..., Iterable[Tre
     `share(index)` gives one device's rows. `map_shares`, such as a thread pool's `map`, runs it and the transfer.
     """
     local = jax.local_devices()
-    sharding = jax.NamedSharding(jax.sharding.Mesh(local, (AXIS,)), jax.sharding.PartitionSpec(AXIS))
+    sharding = jax.NamedSharding(_mesh(), jax.sharding.PartitionSpec(AXIS))
 
     def join(*rows: Array) -> Array:
         return jax.make_array_from_single_device_arrays((len(rows), *rows[0].shape[1:]), sharding, list(rows))

@@ -15,7 +15,8 @@ from causalgan_jax.stage import Tree
 from causalgan_jax.training import devices
 
 MAX_KNOWN_WEIGHT = 10
-MAX_CALL_BYTES = 64 * 2**20  # on each device, which holds the data of three calls at most
+MAX_CALL_BYTES = 64 * 2**20  # on each device
+CALLS_HELD = 3  # the most whose data a device holds: one that runs, one that is queued, and one that is loading
 ALIGNMENT = 64  # bytes, as XLA requires
 
 Examples = Int[np.ndarray, "devices steps n *draws"]

@@ -1,12 +1,14 @@
 """The one training loop. It knows no network.
 
-The main thread only dispatches calls. Their data is loaded ahead, and checkpoints are written behind, by other threads.
+Only the main thread runs programs on the devices: with several GPUs, XLA can deadlock if another thread compiles or
+runs one beside a collective. Other threads load the data ahead, and write checkpoints behind.
 """
 
 import collections
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import signal
 import threading
 import zlib
@@ -15,6 +17,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 from etils import epath
+from jaxtyping import Array
 
 from causalgan_jax.errors import Interrupted, RunError
 from causalgan_jax.stage import Stage, Tree
@@ -37,9 +40,12 @@ class Job:
     steps: int
     steps_per_call: int
     checkpoints: Checkpoints | None = None
-    # Called after each checkpoint, on the first host, beside the training. It must not use a collective.
+    # Called after each checkpoint, on the first host, beside the training. It must not run anything on a device.
     publish: Callable[[Tree, int], None] = lambda state, step: None
+    # Called there while the devices are idle, and may use them. What it returns is called after `publish`.
+    inspect: Callable[[Tree, int], Callable[[], None]] = lambda state, step: lambda: None
     prepare: Callable[[Tree], Tree] = lambda state: state  # changes the initial state, in NumPy
+    description: str = ""  # of all that the step depends on besides its arguments, if its trace may be kept
 
 
 class StopSignal:
@@ -88,36 +94,46 @@ class Loop:
 
     def run(self, job: Job) -> tuple[Tree, int]:
         """Trains from the last checkpoint to `job.steps`. Returns the state, in NumPy, and its step."""
-        key = jax.random.fold_in(jax.random.key(self.seed), zlib.crc32(job.name.encode()) >> 1)
-        init_key, step_key = jax.random.split(key)
-        # It runs once, and optimising it fully would take as long as compiling the step.
-        init = jax.jit(job.stage.init, compiler_options={"xla_backend_optimization_level": 1})
         setting = "controller.batch_size" if job.name == "controller" else "gan.batch_size"
         with devices.explained_failures(f"The {job.name} stage", f"lower {setting}, or use more devices"):
-            restored = job.checkpoints.restore(init.eval_shape(init_key)) if job.checkpoints else None
-            step, state = restored or (0, job.prepare(devices.to_host(init(init_key))))
+            restored = job.checkpoints.restore(self.state_shapes(job)) if job.checkpoints else None
+            step, state = restored or (0, job.prepare(self.initial_state(job)))
             if step >= job.steps:
                 return state, step
-            call = devices.parallel(job.stage, step_key, job.feed.batch_size)
+            call = self.parallel(job)
             progress = Progress(job.name, self.logs, step, job.steps, self.log_every)
-            with progress, self.stop.deferred(job.name):
-                state, step, received = self._train(job, call, progress, devices.replicated(state), step)
-                devices.on_first_host(lambda: _save(job, progress, state, step))
+            with progress, self.stop.deferred(job.name), _Saver(job, progress) as saver:
+                state, step, received = self._train(job, call, progress, saver, devices.replicated(state), step)
+                devices.on_first_host(lambda: saver.start(state, step))
+                devices.on_first_host(saver.wait)
         if received := received or self._own_signal():
             raise Interrupted(received, unsaved="" if job.checkpoints else job.name)
         return state, step
 
-    def _train(self, job: Job, call: Callable, progress: Progress, state: Tree, step: int) -> tuple[Tree, int, int]:
+    def state_shapes(self, job: Job) -> Tree:
+        return _compiled_init(job.stage.init).eval_shape(self._keys(job)[0])
+
+    def initial_state(self, job: Job) -> Tree:
+        return devices.to_host(_compiled_init(job.stage.init)(self._keys(job)[0]))
+
+    def parallel(self, job: Job) -> devices.Parallel:
+        return devices.Parallel(job.stage, self._keys(job)[1], job.feed.batch_size, job.description)
+
+    def _keys(self, job: Job) -> Array:
+        """One for the initial state, and one for the steps."""
+        return jax.random.split(jax.random.fold_in(jax.random.key(self.seed), zlib.crc32(job.name.encode()) >> 1))
+
+    def _train(
+        self, job: Job, call: devices.Parallel, progress: Progress, saver: "_Saver", state: Tree, step: int
+    ) -> tuple[Tree, int, int]:
         """Runs to the last step, or until the hosts agree on a signal. Returns the state, its step and the signal."""
         steps_per_call = job.feed.steps_that_fit(job.steps_per_call)
         calls = prefetch(job.feed, self._spans(step, job.steps, steps_per_call), steps_per_call)
         running: collections.deque[tuple[range, devices.Outcome]] = collections.deque()
         received = 0
-        # Leaving this block waits for the save under way, so nothing is written once the folder's lock is released.
-        with contextlib.closing(calls), concurrent.futures.ThreadPoolExecutor(1) as saver:
-            saving = saver.submit(lambda: None)
+        with contextlib.closing(calls):
             for number, (span, data) in enumerate(calls):
-                own = SAVE_FAILED if saving.done() and saving.exception() else self.stop.requested
+                own = SAVE_FAILED if saver.has_failed() else self.stop.requested
                 if self.profile and number == PROFILED_CALL:
                     with progress.profiler():
                         state, outcome = jax.block_until_ready(call(state, data, span.start, len(span), own))
@@ -130,11 +146,10 @@ class Loop:
                 while len(running) > (0 if is_due or received else 1):
                     received = max(received, _record(job, progress, *running.popleft()), self._own_signal())
                 if is_due or received:
-                    devices.on_first_host(saving.result)  # one save at a time, which bounds the memory
+                    devices.on_first_host(saver.wait)  # one save at a time, which bounds the memory
                     if received or step == job.steps:
                         break
-                    if devices.is_first_host():
-                        saving = saver.submit(_save, job, progress, devices.to_host(state), step)
+                    devices.on_first_host(functools.partial(saver.start, state, step))
         return devices.to_host(state), step, received
 
     def _spans(self, step: int, last: int, steps_per_call: int) -> Iterator[range]:
@@ -157,12 +172,48 @@ def _record(job: Job, progress: Progress, span: range, outcome: devices.Outcome)
     return int(outcome.signal)
 
 
-def _save(job: Job, progress: Progress, state: Tree, step: int) -> None:
-    _require_finite(job, state, step)
-    progress.flush()
-    if job.checkpoints:
-        job.checkpoints.write(step, state)
-    job.publish(state, step)  # afterwards, so that a published model always has a checkpoint
+class _Saver(concurrent.futures.ThreadPoolExecutor):
+    """Saves in the background. Leaving its block waits, so nothing is written once the folder's lock is released."""
+
+    def __init__(self, job: Job, progress: Progress) -> None:
+        super().__init__(1)
+        self._job = job
+        self._progress = progress
+        self._saving = self.submit(lambda: None)
+
+    def start(self, state: Tree, step: int) -> None:
+        """No call may be queued on the devices."""
+        state = devices.to_host(jax.block_until_ready(state))
+        saved = self._saving = self.submit(self._save, state, step)
+        try:
+            finish_inspecting = self._job.inspect(state, step)
+        except Exception:
+            saved.result()  # its error, such as weights that are not finite, would be the cause
+            raise
+
+        def finish() -> None:
+            saved.result()
+            finish_inspecting()
+
+        self._saving = self.submit(finish)
+
+    def wait(self) -> None:
+        self._saving.result()
+
+    def has_failed(self) -> bool:
+        return self._saving.done() and self._saving.exception() is not None
+
+    def _save(self, state: Tree, step: int) -> None:
+        _require_finite(self._job, state, step)
+        self._progress.flush()
+        if self._job.checkpoints:
+            self._job.checkpoints.write(step, state)
+        self._job.publish(state, step)  # afterwards, so that a published model always has a checkpoint
+
+
+def _compiled_init(init: Callable[[Array], Tree]) -> jax.stages.Wrapped:
+    # It runs once, and optimising it fully would take as long as compiling the step.
+    return jax.jit(init, compiler_options={"xla_backend_optimization_level": 1})
 
 
 def _require_finite(job: Job, tree: Tree, step: int) -> None:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from ml_collections import ConfigDict
 
-from causalgan_jax.arrays.memory import require_memory
+from causalgan_jax.arrays.memory import memory_limit, require_memory
 from causalgan_jax.controller.fitting.hidden import require_discrete_confounding
 from causalgan_jax.controller.fitting.joint_critic import require_binary
 from causalgan_jax.data.dataset import Dataset
@@ -17,15 +17,19 @@ from causalgan_jax.training import devices
 from causalgan_jax.training.backbone_job import load_backbone
 from causalgan_jax.training.fine_tuning import source_of
 from causalgan_jax.training.progress import say
+from causalgan_jax.training.run_folder import RunFolder
+
+# No stage was found to need more than the base and so many times the lower bounds below.
+BASE_MEMORY, MOST_OVER_LEAST = 2 * 2**30, 40
 
 
-def check_networks(config: ConfigDict, *, has_started: bool) -> None:
+def check_networks(config: ConfigDict, run: RunFolder | None) -> None:
     recipe = choose(config.gan)[1]
-    if config.gan.steps and config.gan.init_from and not has_started:
+    if config.gan.steps and config.gan.init_from and not (run and run.has_started("gan")):
         source_of(config)
     if config.gan.steps and config.gan.backbone:
         if recipe.uses_backbone:
-            load_backbone(config)
+            load_backbone(config, run)
         else:
             say(f"The {recipe_name(config.gan)} recipe does not use gan.backbone.")
 
@@ -36,23 +40,37 @@ def check_sizes(config: ConfigDict, graph: Graph) -> None:
     rows = devices.require_shareable("controller.batch_size", own.batch_size)
     _require(16 * labels * own.width**2, f"controller.width={own.width}")
     _require(labels * (800 + 16 * own.width) * rows, f"controller.batch_size={own.batch_size}")
-    if (gan := config.gan).steps:
-        widths = Architecture(config.data.size, 1, gan.width).widths
-        _require(2 * 16 * 16 * sum(a * b for a, b in itertools.pairwise(widths)), f"gan.width={gan.width}")
-        _check_batch(config, config.data.channels or 1)
+    if config.gan.steps:
+        _require(_least_for_weights(config), f"gan.width={config.gan.width}")
+        _require(_least_for_batch(config, config.data.channels or 1), f"{sizes_in_words(config)},")
 
 
-def _check_batch(config: ConfigDict, channels: int) -> None:
+def surely_fits(config: ConfigDict, dataset: Dataset) -> bool:
+    """Whether the image stages need far less memory than there is."""
+    if dataset.images is None:
+        return True
+    least = _least_for_weights(config) + _least_for_batch(config, dataset.images.pixels.shape[-1])
+    return BASE_MEMORY + MOST_OVER_LEAST * least < memory_limit(on_device=True)
+
+
+def sizes_in_words(config: ConfigDict) -> str:
+    return f"gan.batch_size={config.gan.batch_size}, at gan.width={config.gan.width} and data.size={config.data.size}"
+
+
+def _least_for_weights(config: ConfigDict) -> int:
+    widths = Architecture(config.data.size, 1, config.gan.width).widths
+    return 2 * 16 * 16 * sum(a * b for a, b in itertools.pairwise(widths))
+
+
+def _least_for_batch(config: ConfigDict, channels: int) -> int:
     """Each pixel has its finest activations, and a real and a generated value for each channel."""
-    gan, size = config.gan, config.data.size
-    pixels = devices.require_shareable("gan.batch_size", gan.batch_size) * size**2
-    setting = f"gan.batch_size={gan.batch_size}, at gan.width={gan.width} and data.size={size},"
-    _require(8 * pixels * (gan.width + channels), setting)
+    pixels = devices.require_shareable("gan.batch_size", config.gan.batch_size) * config.data.size**2
+    return 8 * pixels * (config.gan.width + channels)
 
 
 def check_data(config: ConfigDict, graph: Graph, dataset: Dataset) -> None:
     if dataset.images is not None:
-        _check_batch(config, dataset.images.pixels.shape[-1])
+        _require(_least_for_batch(config, dataset.images.pixels.shape[-1]), f"{sizes_in_words(config)},")
     require_discrete_confounding(graph, dataset.labels)
     if config.controller.recipe != "default":
         require_binary(dataset.labels)

@@ -58,10 +58,8 @@ class Progress(contextlib.ExitStack):
             self._events = self.enter_context(tempfile.TemporaryDirectory()) if remote else str(self._logs / name)
             self.push(lambda failure, *_: None if failure else self._upload())
             self._writer = self.enter_context(_tensorboard().SummaryWriter(self._events, purge_step=first + 1))
-        # A log file gets a line now and then, rather than ten a second.
-        interval, hidden = 0.2 if sys.stderr.isatty() else 30, not devices.is_first_host()
-        bar = tqdm(desc=name, initial=first, total=total, unit="step", mininterval=interval, disable=hidden)
-        self._bar = self.enter_context(bar)
+        self._bar: tqdm | None = None
+        say(f"Compiling the {name} stage")
 
     def add(self, steps: int, sums: dict[str, float]) -> None:
         self._step += steps
@@ -73,7 +71,10 @@ class Progress(contextlib.ExitStack):
             if self._logs is not None:
                 for name, value in means.items():
                     self._writer.add_scalar(f"{self._name}/{name}", value, self._step)
-        self._bar.update(steps)
+        if self._bar is None:  # the first call compiles, so its time says nothing about the rest
+            self._bar = self.enter_context(_bar(self._name, self._step, self._total))
+        else:
+            self._bar.update(steps)
 
     def profiler(self) -> contextlib.AbstractContextManager[object]:
         """Records a trace for TensorBoard."""
@@ -90,6 +91,13 @@ class Progress(contextlib.ExitStack):
         if self._logs is not None and is_remote(self._logs):
             for name in files_below(epath.Path(self._events)):
                 write_whole(self._logs / self._name / name, epath.Path(self._events, name).read_bytes())
+
+
+def _bar(name: str, step: int, total: int) -> tqdm:
+    interval = 0.2 if sys.stderr.isatty() else 30  # a log file gets a line now and then, rather than five a second
+    return tqdm(
+        desc=name, initial=step, total=total, unit="step", mininterval=interval, disable=not devices.is_first_host()
+    )
 
 
 def _tensorboard() -> ModuleType:

@@ -80,7 +80,7 @@ def test_an_edit_changes_one_label_and_is_unseen_where_the_table_lacks_the_pair(
     rng = np.random.default_rng(0)
     a = rng.integers(2, size=2000)
     codes = np.float32(np.column_stack([a, a * (rng.random(2000) < 0.2), rng.normal(size=2000)]))
-    edits = Edits(Encoding((Binary("a"), Binary("b"), Continuous("dose", 0, 1, -5, 5))), codes)
+    edits = Edits.of_table(Encoding((Binary("a"), Binary("b"), Continuous("dose", 0, 1, -5, 5))), codes)
     changed, new, unseen, opposed, tied = jax.device_get(jax.jit(edits.draw)(jax.random.split(KEY, 2000), codes))
     np.testing.assert_array_equal(new != codes, changed)
     assert (changed.sum(1) == 1).all()
@@ -92,7 +92,7 @@ def test_an_edit_changes_one_label_and_is_unseen_where_the_table_lacks_the_pair(
 def test_common_values_that_never_meet_are_opposed_unless_their_labels_are_tied():
     def drawn(rows):
         codes = np.float32(rows * 100)
-        edits = Edits(Encoding((Binary("a"), Binary("b"))), codes)
+        edits = Edits.of_table(Encoding((Binary("a"), Binary("b"))), codes)
         return jax.jit(edits.draw)(jax.random.split(KEY, len(codes)), codes)
 
     edit, tied = drawn([[0, 0], [0, 1], [1, 0]]), drawn([[0, 1], [1, 0]])

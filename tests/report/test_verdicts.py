@@ -104,7 +104,7 @@ def test_the_monitor_keeps_the_best_model_and_warns_of_a_collapse(tiny_model, ti
 
     def watch(step, varied):
         monkeypatch.setattr(rendering, "draw_images", lambda model, noise, codes: painted(noise, codes, varied=varied))
-        monitor.watch(tiny_model.replace(crop=step), step)
+        monitor.watch(tiny_model.replace(crop=step), step)()
 
     for step, varied in ((1000, 0.6), (2000, 1), (2500, 0), (3000, 2), (4000, 2)):
         watch(step, varied)

@@ -143,7 +143,7 @@ def test_the_runtimes_failures_are_told_apart(tmp_path, monkeypatch, status, err
     def fail(*_):
         raise (ValueError if status in ("UNKNOWN", "UNAVAILABLE") else jax.errors.JaxRuntimeError)(f"{status}: details")
 
-    monkeypatch.setattr(devices, "parallel", lambda *_: fail)
+    monkeypatch.setattr(devices, "Parallel", lambda *_: fail)
     with pytest.raises(error, match=words):
         loop(tmp_path).run(summing_job(tmp_path, 3))
 

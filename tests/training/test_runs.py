@@ -86,7 +86,7 @@ def test_the_memory_check_counts_channels(config, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=3 * 2**30))
     preflight.check_sizes(config, read_graph("a"))
     config.data.channels = 3
-    with pytest.raises(cg.ConfigError, match=r"gan\.batch_size=.* 4 GiB"):
+    with pytest.raises(cg.ConfigError, match=r"gan\.batch_size=.* 4\.0 GiB"):
         preflight.check_sizes(config, read_graph("a"))
 
 

@@ -1,7 +1,8 @@
 """Cheap measures of a run at its checkpoints, which need no trained judge and no download."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -32,12 +33,16 @@ class Monitor:
     def __init__(self, dataset: Dataset, run: RunFolder) -> None:
         self._dataset, self._run = dataset, run
 
-    def watch(self, model: Model, step: int) -> None:
-        """Logs the measures, keeps the best model, and warns of a run that goes wrong."""
+    def watch(self, model: Model, step: int) -> Callable[[], None]:
+        """Draws pictures, and returns a function that measures them without a device."""
         before = read_history(self._run.logs, "monitor").query("step < @step")
         if step < max(before.step, default=0) + MIN_STEPS:
-            return
-        now = self._measures.measure(model)
+            return lambda: None
+        return functools.partial(self._record, jax.device_get(model), step, before, self._measures.draw(model))
+
+    def _record(self, model: Model, step: int, before: pd.DataFrame, pairs: "Pairs") -> None:
+        """Logs the measures, keeps the best model, and warns of a run that goes wrong."""
+        now = self._measures.measure(pairs)
         history = pd.DataFrame([*before.to_dict("records"), {"step": step, **now}])
         best = history.loc[(history.distance / history.obedience.clip(lower=0.05)).idxmin()]
         if best.step == step:
@@ -62,6 +67,15 @@ class Monitor:
         return ProxyMeasures(Encoding(self._dataset.labels), codes, small, images.pixels[np.resize(places, IMAGES)])
 
 
+class Pairs(NamedTuple):
+    """Generated images, and the same individuals with one label changed."""
+
+    drawn: Pixels
+    changed: Pixels
+    features: Float[np.ndarray, "n features"]
+    other_features: Float[np.ndarray, "n features"]
+
+
 class ProxyMeasures:
     """Compares the `real` images with ones generated for their labels, which are the first rows of `codes`."""
 
@@ -76,7 +90,7 @@ class ProxyMeasures:
         ridge = (RIDGE * spread.diagonal().mean() + 1e-6) * np.eye(len(spread))
         self._probes = np.linalg.solve(spread + ridge, self._effects.T)
 
-    def measure(self, model: Model) -> dict[str, float]:
+    def draw(self, model: Model) -> Pairs:
         codes, others, rows = self._codes, self._codes.copy(), np.arange(len(self._codes))
         for index, label in enumerate(model.labels):
             own = rows % len(model.labels) == index
@@ -84,6 +98,10 @@ class ProxyMeasures:
         noise = rendering.draw_latents(model, jax.random.key(7), rows)
         drawn, changed = (np.asarray(rendering.draw_images(model, noise, own)) for own in (codes, others))
         features, other_features = (np.asarray(self._encoding.features(own)) for own in (codes, others))
+        return Pairs(drawn, changed, features, other_features)
+
+    def measure(self, pairs: Pairs) -> dict[str, float]:
+        drawn, changed, features, other_features = pairs
         probes = (other_features - features) @ self._probes.T
         moved = ((thumbnails(changed) - thumbnails(drawn)) * probes).sum(1)
         usual = ((other_features - features) @ self._effects * probes).sum(1)

@@ -58,17 +58,18 @@ def judge_stage(
             "judge": train_state(classifier.init(key, jnp.zeros((1, form.size, form.size, form.channels))), optimizer)
         }
 
-    def loss(params: Tree, photos: Pictures, data: dict[str, Array]) -> Array:
-        return encoding.known_nll(jnp.asarray(classifier.apply(params, photos)) + offsets(data["codes"]), data)
+    def loss(params: Tree, photos: Pictures, batch: Batch) -> Array:
+        logits = jnp.asarray(classifier.apply(params, photos)) + batch.frozen(batch.data["codes"])
+        return encoding.known_nll(logits, batch.data)
 
     def step(state: Tree, batch: Batch) -> tuple[Tree, Metrics]:
         photos = to_pictures(batch.data["pixels"])
         photos = flip_some(photos, stream(batch.keys, 0)) if flip else photos
         photos = _mask_tiles(photos, stream(batch.keys, 1))
-        nll, grads = jax.value_and_grad(loss)(state["judge"]["params"], photos, batch.data)
+        nll, grads = jax.value_and_grad(loss)(state["judge"]["params"], photos, batch)
         return {"judge": apply_gradients(state["judge"], pmean(grads), optimizer)}, {"labels": nll}
 
-    return Stage(init, step)
+    return Stage(init, step, offsets)
 
 
 def _mask_tiles(pictures: Pictures, keys: Array) -> Pictures:

@@ -30,13 +30,31 @@ def default_steps(gan_steps: int) -> int:
     return min(gan_steps // 4, MAX_DEFAULT_STEPS)
 
 
+def planned_steps(config: ConfigDict) -> int:
+    """Of the judge that training ends with."""
+    steps = config.evaluation.judge_steps
+    return default_steps(config.gan.steps) if steps is None else steps
+
+
+def judge_job(config: ConfigDict, dataset: Dataset, steps: int) -> Job:
+    dataset = with_held_out(dataset)
+    images = dataset.images
+    assert images is not None
+    encoding = Encoding(dataset.labels)
+    offsets = fit_offsets(encoding, dataset.filled[images.rows[~images.held_out]])
+    stage = judge_stage(
+        _classifier(dataset), encoding, offsets, steps=steps, flip=config.data.flip, pmean=devices.pmean
+    )
+    feed = Feed.of_images(dataset, devices.round_up(BATCH_SIZE), config.seed)
+    return Job("judge", stage, feed, steps, STEPS_PER_CALL)
+
+
 def obtain_judge(config: ConfigDict, dataset: Dataset, steps: int, run: RunFolder, loop: Loop) -> Judge:
     """The run's judge if it was trained on this data with these settings, and otherwise a new one."""
     dataset = with_held_out(dataset)
     images, encoding, path = dataset.images, Encoding(dataset.labels), run.path / JUDGE_FILE
     assert images is not None
-    _, size, _, channels = images.pixels.shape
-    classifier = Classifier(Architecture(size, channels, WIDTH), encoding.width)
+    classifier = _classifier(dataset)
     settings = {
         "steps": steps,
         "seed": config.seed,
@@ -54,9 +72,12 @@ def obtain_judge(config: ConfigDict, dataset: Dataset, steps: int, run: RunFolde
         if header.get("settings") == settings:
             return Judge(classifier, encoding, jax.device_put(params), steps)
 
-    offsets = fit_offsets(encoding, dataset.filled[images.rows[~images.held_out]])
-    stage = judge_stage(classifier, encoding, offsets, steps=steps, flip=config.data.flip, pmean=devices.pmean)
-    feed = Feed.of_images(dataset, devices.round_up(BATCH_SIZE), config.seed)
-    params = loop.run(Job("judge", stage, feed, steps, STEPS_PER_CALL))[0]["judge"]["params"]
+    params = loop.run(judge_job(config, dataset, steps))[0]["judge"]["params"]
     devices.on_first_host(lambda: write_whole(path, arrays_bytes(params, {"settings": settings})))
     return Judge(classifier, encoding, jax.device_put(params), steps)
+
+
+def _classifier(dataset: Dataset) -> Classifier:
+    assert dataset.images is not None
+    _, size, _, channels = dataset.images.pixels.shape
+    return Classifier(Architecture(size, channels, WIDTH), Encoding(dataset.labels).width)

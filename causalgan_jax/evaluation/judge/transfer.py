@@ -48,13 +48,13 @@ def _trained_on(pixels: Pixels, codes: CodeTable, like: Judge, flip: bool) -> Ju
     stage = judge_stage(like.classifier, like.encoding, offsets, steps=like.steps, flip=flip, pmean=lambda tree: tree)
 
     @jax.jit
-    def step(state: Tree, number: jax.Array, data: dict[str, jax.Array]) -> Tree:
+    def step(state: Tree, number: jax.Array, data: dict[str, jax.Array], frozen: Tree) -> Tree:
         places = jax.numpy.arange(BATCH_SIZE)
         keys = keys_for(jax.random.fold_in(jax.random.key(1), number), places)
-        return stage.step(state, Batch(number, places, keys, data))[0]
+        return stage.step(state, Batch(number, places, keys, data, frozen))[0]
 
     state, known = jax.jit(stage.init)(jax.random.key(0)), np.ones((BATCH_SIZE, codes.shape[1]), np.float32)
     for number in range(like.steps):
         rows = random.integers(len(codes), size=BATCH_SIZE)
-        state = step(state, number, {"pixels": pixels[rows], "codes": codes[rows], "known": known})
+        state = step(state, number, {"pixels": pixels[rows], "codes": codes[rows], "known": known}, stage.frozen)
     return dataclasses.replace(like, params=state["judge"]["params"])

@@ -17,7 +17,7 @@ from causalgan_jax.stage import Batch, stream
 
 EVERY = 4  # one generated example in so many is intervened on
 LABELS_SET = 2  # in such an example; with two, rare pairs such as woman and mustache come up often
-MAX_COMMON_ROWS = 2048
+COMMON_ROWS = 2048
 RARE_PAIR = 0.05  # two values are a rare pair below this fraction of their count under independence
 COVER_WEIGHT = 10  # of a label that the first neighbour gets wrong, in the choice of the second
 
@@ -56,7 +56,10 @@ def fake_labels(setup: Setup, batch: Batch, mean_features: Float[Array, "1 featu
 
 
 def common_rows(encoding: Encoding, codes: Table) -> Table:
-    """A sample of the rows that have no rare pair of values or, if most rows have one, of the half with the fewest."""
+    """A sample of the rows that have no rare pair of values or, if most rows have one, of the half with the fewest.
+
+    It is repeated to a fixed length, so that another sample compiles no other step.
+    """
     rows = thinned(codes)
     present = np.asarray(encoding.features(rows))[:, encoding.discrete]
     indicators = np.concatenate([present, 1 - present], axis=1)
@@ -64,7 +67,8 @@ def common_rows(encoding: Encoding, codes: Table) -> Table:
     is_rare = counts < RARE_PAIR * np.outer(counts.diagonal(), counts.diagonal()) / len(rows)
     rare_pairs = (indicators @ is_rare * indicators).sum(1)
     rows = rows[rare_pairs <= np.median(rare_pairs)]
-    return distinct_rows(rows[:: math.ceil(len(rows) / MAX_COMMON_ROWS)])[0]
+    rows = distinct_rows(rows[:: math.ceil(len(rows) / COMMON_ROWS)])[0]
+    return np.resize(rows, (COMMON_ROWS, rows.shape[1]))
 
 
 def neighbours(encoding: Encoding, common: Table, codes: Codes) -> Float[Array, "2 n labels"]:
@@ -82,7 +86,7 @@ def neighbours(encoding: Encoding, common: Table, codes: Codes) -> Float[Array, 
 def leaders(
     encoding: Encoding,
     mean_features: Float[Array, "1 features"],
-    is_broad: Bool[np.ndarray, " labels"],
+    is_broad: Bool[Array, " labels"],
     labels: FakeLabels,
 ) -> Bool[Array, "2 rows"]:
     """Marks the neighbour with the rarest value that the other lacks, if that is a rare value of a broad label.
@@ -96,7 +100,7 @@ def leaders(
     )
     shares = jnp.where(lacks.any(0), jnp.where(features > 0, mean_features, 1 - mean_features), 1)
     rarest = shares.argmin(1)
-    leads = (shares.min(1) < RARE_VALUE) & jnp.asarray(is_broad[encoding.owner])[rarest]
+    leads = (shares.min(1) < RARE_VALUE) & jnp.asarray(is_broad)[encoding.owner][rarest]
     return leads[None] & ~jnp.take_along_axis(lacks, rarest[None, :, None], axis=2)[..., 0]
 
 

@@ -6,14 +6,14 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from causalgan_jax.arrays.shapes import Features, ImageNoise, Pictures
 from causalgan_jax.gan import locality
 from causalgan_jax.gan.network import Logits
 from causalgan_jax.gan.recipe import Losses, Optimizers, Setup, latest_generator, update_ema
 from causalgan_jax.gan.recipes.local import augmentation, interventions, losses
-from causalgan_jax.labels.context import fit_offsets
+from causalgan_jax.labels.context import Offsets, fit_offsets
 from causalgan_jax.stage import Batch, Metrics, Stage, Tree, apply_gradients, stream
 
 LEARNING_RATE = 6e-4
@@ -36,22 +36,27 @@ class Inputs(NamedTuple):
     fake_features: Features
 
 
+class Statistics(NamedTuple):
+    """What is estimated from the data before training."""
+
+    offsets: Offsets
+    common_rows: interventions.Table
+    spill_weights: Float[ArrayLike, " labels"]
+
+
 class LocalRecipe:
-    """The networks and optimisers, with what is estimated from the data before training."""
+    """The networks and their optimisers."""
 
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.generator, self.encoding = setup, setup.generator, setup.generator.encoding
+        self.setup = setup
+        self.generator = setup.generator
+        self.encoding = setup.generator.encoding
         self.critics = setup.network.shared_critics(setup.generator.architecture)
         rate = setup.learning_rate or LEARNING_RATE
         self.optimizers = Optimizers(optax.adam(rate, 0.0, 0.99), optax.adam(2 * rate, 0.0, 0.99), setup.pmean)
-        self.offsets = fit_offsets(self.encoding, setup.codes)
-        self.mean_features = self.encoding.mean_features(setup.codes)
-        self.common_rows = interventions.common_rows(self.encoding, setup.codes)
-        first_rows = setup.codes[: len(setup.thumbnails)]
-        self.spill_weights = locality.spill_weights(self.encoding, first_rows, setup.known, setup.thumbnails)
 
     def init(self, key: Array) -> Tree:
-        state = self.optimizers.init(self.generator, self.critics, key, self.mean_features)
+        state = self.optimizers.init(self.generator, self.critics, key, jnp.zeros((1, self.encoding.width)))
         state |= {"augmentation": jnp.zeros(())} if self.setup.augment else {}
         maps = locality.EffectMaps.empty(len(self.encoding.labels), self.generator.architecture.size)
         return state | {"ema": latest_generator(state), "effect_maps": maps}
@@ -65,14 +70,17 @@ class LocalRecipe:
         return update_ema(state, batch.step), metrics
 
     def draw_inputs(self, state: Tree, batch: Batch) -> Inputs:
-        labels = interventions.fake_labels(self.setup, batch, self.mean_features, self.common_rows)
+        statistics: Statistics = batch.frozen.statistics
+        centre = statistics.offsets.centre
+        labels = interventions.fake_labels(self.setup, batch, centre, statistics.common_rows)
         augment = augmentation.Augment.draw(stream(batch.keys, 4), state.get("augmentation"))
         real = augment(self.setup.real_pictures(batch, stream(batch.keys, 0)), stream(batch.keys, 5))
         is_told = (augment.label_weights * batch.data["known"])[:, self.encoding.owner] > 0
-        told = (is_told * (self.encoding.features(c) - self.mean_features) for c in (batch.data["codes"], labels.codes))
+        told = (is_told * (self.encoding.features(codes) - centre) for codes in (batch.data["codes"], labels.codes))
         return Inputs(real, self.generator.draw_noise(stream(batch.keys, 2)), labels, augment, *told)
 
     def forward(self, state: Tree, batch: Batch, inputs: Inputs, g_vars: Tree, c_vars: Tree) -> Losses:
+        statistics: Statistics = batch.frozen.statistics
         labels, augment, n = inputs.labels, inputs.augment, len(inputs.real)
         encoding, pmean, maps = self.encoding, self.setup.pmean, state["effect_maps"]
 
@@ -88,20 +96,20 @@ class LocalRecipe:
 
         real_labels = batch.data | {"known": augment.label_weights * batch.data["known"]}
         label_losses = losses.label_loss(
-            encoding, on_fake.labeler, labels.codes, self.offsets(labels.codes), labels.off_support
+            encoding, on_fake.labeler, labels.codes, statistics.offsets(labels.codes), labels.off_support
         )
         spills = losses.spill_loss(change, maps.of(labels.changed, fake.shape[1]))
         metrics = {
             "discriminator": losses.conditional_loss(on_real, on_fake, labels.intervened, pmean),
-            "labeler": encoding.known_nll(on_real.labeler + self.offsets(batch.data["codes"]), real_labels),
+            "labeler": encoding.known_nll(on_real.labeler + statistics.offsets(batch.data["codes"]), real_labels),
             "generator_realism": losses.realism_loss(on_fake, labels.off_support),
             "generator_labels": (augment.label_weights * label_losses).mean(),
-            "spill": (labels.changed @ self.spill_weights * spills).sum() * interventions.EVERY / n,
+            "spill": (labels.changed @ statistics.spill_weights * spills).sum() * interventions.EVERY / n,
         }
         generator_loss = (
             metrics["generator_realism"]
             + LABEL_WEIGHT * metrics["generator_labels"]
-            + MOSAIC_WEIGHT * self.mosaic_losses(state, inputs, fake).sum() / n
+            + MOSAIC_WEIGHT * self.mosaic_losses(state, statistics, inputs, fake).sum() / n
             + jnp.interp(batch.step, jnp.array(SPILL_STEPS), jnp.array([0, SPILL_WEIGHT])) * metrics["spill"]
         )
         critics_loss = (
@@ -119,12 +127,16 @@ class LocalRecipe:
             updates["augmentation"] = augmentation.adapted(state["augmentation"], overfitting)
         return Losses(generator_loss, critics_loss, updates, metrics)
 
-    def mosaic_losses(self, state: Tree, inputs: Inputs, fake: Pictures) -> Float[Array, " rows"]:
+    def mosaic_losses(
+        self, state: Tree, statistics: Statistics, inputs: Inputs, fake: Pictures
+    ) -> Float[Array, " rows"]:
         """Zero on the support. The references are drawn from the state's weights, so no gradient reaches them."""
         labels, rows, maps = inputs.labels, inputs.labels.rows, state["effect_maps"]
         references = [self.generator.draw(latest_generator(state), inputs.noise[rows], c) for c in labels.neighbours]
         effects = [maps.of(self.encoding.apart(c, labels.codes[rows]), fake.shape[1]) for c in labels.neighbours]
-        leads = interventions.leaders(self.encoding, self.mean_features, self.spill_weights < 0.5, labels)
+        leads = interventions.leaders(
+            self.encoding, statistics.offsets.centre, jnp.less(statistics.spill_weights, 0.5), labels
+        )
         return labels.off_support[rows] * losses.mosaic_loss(fake[rows], references, effects, leads)
 
     def regularise(self, state: Tree, batch: Batch, inputs: Inputs) -> Tree:
@@ -147,5 +159,8 @@ class LocalRecipe:
 
 
 def local_stage(setup: Setup) -> Stage:
+    encoding = setup.generator.encoding
+    common_rows = interventions.common_rows(encoding, setup.codes)
+    statistics = Statistics(fit_offsets(encoding, setup.codes), common_rows, setup.spill_weights())
     recipe = LocalRecipe(setup)
-    return setup.stage(recipe.init, recipe.step)
+    return setup.stage(recipe.init, recipe.step, statistics)

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from causalgan_jax.arrays.shapes import Codes, Pictures
 from causalgan_jax.gan import locality, residual
@@ -19,7 +19,7 @@ from causalgan_jax.gan.networks.vae.autoencoder import Inference, Prior, Vae
 from causalgan_jax.gan.recipe import Losses, Optimizers, Setup, fake_loss, latest_generator, real_loss, update_ema
 from causalgan_jax.gan.recipes.vae import independence, muon
 from causalgan_jax.gan.recipes.vae.edits import Edits
-from causalgan_jax.labels.context import fit_offsets
+from causalgan_jax.labels.context import Offsets, fit_offsets
 from causalgan_jax.stage import Batch, Metrics, Stage, Tree, stream
 
 LEARNING_RATE = 6e-4  # as `gan.learning_rate` counts it: the critics' is twice that
@@ -62,25 +62,29 @@ class Fakes(NamedTuple):
     change: locality.Heatmaps  # that an edit made
 
 
+class Statistics(NamedTuple):
+    """What is estimated from the data before training."""
+
+    offsets: Offsets
+    whitening: Float[ArrayLike, "features features"]
+    edits: Edits
+    spill_weights: Float[ArrayLike, " labels"]
+
+
 class VaeRecipe:
-    """The networks and optimisers, with what is estimated from the data before training."""
+    """The networks and their optimisers."""
 
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.vae, self.encoding = setup, cast(Vae, setup.generator), setup.generator.encoding
+        self.setup = setup
+        self.vae = cast(Vae, setup.generator)
+        self.encoding = setup.generator.encoding
         self.critics = setup.network.shared_critics(self.vae.architecture)
         rate = setup.learning_rate or LEARNING_RATE
         schedule = functools.partial(learning_rate, GENERATOR_RATE * rate)
         self.optimizers = Optimizers(muon.optimizer(schedule), optax.adam(2 * rate, 0.0, 0.99), setup.pmean)
-        self.offsets = fit_offsets(self.encoding, setup.codes)
-        self.mean_features = self.encoding.mean_features(setup.codes)
-        self.whitening = independence.label_whitening(self.encoding, setup.codes)
-        self.edits = Edits(self.encoding, setup.codes)
-        first_rows = setup.codes[: len(setup.thumbnails)]
-        narrowness = locality.spill_weights(self.encoding, first_rows, setup.known, setup.thumbnails)
-        self.spill_weights = BROAD_SPILL + (1 - BROAD_SPILL) * narrowness
 
     def init(self, key: Array) -> Tree:
-        state = self.optimizers.init(self.vae, self.critics, key, self.mean_features)
+        state = self.optimizers.init(self.vae, self.critics, key, jnp.zeros((1, self.encoding.width)))
         return state | {
             "ema": latest_generator(state),
             "running": {"steps": jnp.zeros(()), "error": jnp.float32(MAX_ERROR)},  # `gan.init_from` passes these on
@@ -92,6 +96,7 @@ class VaeRecipe:
         return update_ema(state, batch.step), metrics
 
     def forward(self, state: Tree, batch: Batch, g_vars: Tree, c_vars: Tree) -> Losses:
+        statistics: Statistics = batch.frozen.statistics
         pmean, roles, running = self.setup.pmean, Roles.of(batch), state["running"]
         real, prior = self.setup.real_pictures(batch, stream(batch.keys, 0)), Prior(**g_vars["state"]["prior"])
         found, codes = self.infer(g_vars, batch, real, roles)
@@ -100,13 +105,13 @@ class VaeRecipe:
 
         errors, size = reconstruction_errors(real, found.reconstruction), self.vae.noise_size
         kl = (jnp.square(found.mean) + jnp.exp(2 * found.log_spread) - 1) / 2 - found.log_spread
-        labels = self.encoding.features(codes) @ self.whitening
+        labels = self.encoding.features(codes) @ statistics.whitening
         metrics["dependence"], dependence = independence.loss(state["dependence"], labels, found.mean, pmean)
         metrics |= {
             "likeness": errors.mean(),
             "kl": KL_WEIGHT * (kl[:, :size].sum(1) + roles.detailed * kl[:, size:].sum(1)).mean(),  # to suit the plots
             "reading": self.encoding.known_nll(found.labeler, batch.data),
-            "spill": 2 * (~fakes.opposed * (fakes.changed @ self.spill_weights) * spills(fakes.change)).mean(),
+            "spill": 2 * (~fakes.opposed * (fakes.changed @ statistics.spill_weights) * spills(fakes.change)).mean(),
         }
         total, count = pmean(((~roles.detailed * errors).mean(), (~roles.detailed).mean()))
         error = running["error"] + 4 * ERROR_RATE * (total - count * running["error"])
@@ -146,7 +151,7 @@ class VaeRecipe:
         return found, codes_for(found.labeler)
 
     def fakes(self, g_vars: Tree, batch: Batch, real: Pictures, roles: Roles, found: Inference, codes: Codes) -> Fakes:
-        changed, new_codes, *pairs = self.edits.draw(stream(batch.keys, 2), codes)
+        changed, new_codes, *pairs = batch.frozen.statistics.edits.draw(stream(batch.keys, 2), codes)
         edited, size = roles.edited[:, None], self.vae.noise_size
         codes = jnp.where(edited, new_codes, batch.data["codes"])
         vectors = Prior(**g_vars["state"]["prior"]).vectors(self.vae.draw_noise(stream(batch.keys, 3)))
@@ -162,8 +167,9 @@ class VaeRecipe:
     def judged(self, c_vars: Tree, batch: Batch, real: Pictures, roles: Roles, fakes: Fakes) -> tuple[Metrics, Tree]:
         """The losses that depend on the critics, and the critics' next state."""
         encoding, data = self.encoding, batch.data
+        offsets: Offsets = batch.frozen.statistics.offsets
         is_told = data["known"][:, encoding.owner] > 0
-        told = [is_told * (encoding.features(codes) - self.mean_features) for codes in (data["codes"], fakes.codes)]
+        told = [is_told * (encoding.features(codes) - offsets.centre) for codes in (data["codes"], fakes.codes)]
         on_real, updated = self.critics.apply(c_vars, real, told[0], mutable="state")
         on_fake, _ = self.critics.apply(c_vars, fakes.pictures, told[1] * ~fakes.tied[:, None], mutable="state")
         # The discriminator would learn to reject an unseen pair of values. But tied labels have no other edits,
@@ -181,7 +187,7 @@ class VaeRecipe:
         label_weights = jnp.where(roles.edited[:, None], trust * (fakes.changed + each) / 2, SAMPLE_LABELS * each)
         metrics = {
             "discriminator": (scored(real_loss, on_real) + realism_weights * scored(fake_loss, on_fake)).mean(),
-            "labeler": encoding.known_nll(on_real.labeler + self.offsets(data["codes"]), data),
+            "labeler": encoding.known_nll(on_real.labeler + offsets(data["codes"]), data),
             "generator_realism": (realism_weights * scored(real_loss, on_fake)).mean(),
             "generator_labels": (label_weights * encoding.nll(on_fake.labeler, fakes.codes)).sum(1).mean(),
         }
@@ -206,5 +212,13 @@ def spills(change: locality.Heatmaps) -> Float[Array, " n"]:
 
 
 def vae_stage(setup: Setup) -> Stage:
+    encoding = setup.generator.encoding
+    statistics = Statistics(
+        fit_offsets(encoding, setup.codes),
+        independence.label_whitening(encoding, setup.codes),
+        Edits.of_table(encoding, setup.codes),
+        BROAD_SPILL + (1 - BROAD_SPILL) * setup.spill_weights(),
+    )
     recipe = VaeRecipe(setup)
-    return setup.stage(recipe.init, recipe.step)
+    # The step does not use the controller, so it need not be compiled anew for one of another shape.
+    return setup._replace(controller_params=None).stage(recipe.init, recipe.step, statistics)
