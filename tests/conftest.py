@@ -1,3 +1,5 @@
+import gc
+import importlib.metadata
 import os
 import tempfile
 from pathlib import Path
@@ -8,7 +10,10 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # For JAX_PLATFORMS=cuda: the workers share one GPU, and some tests compare runs bit for bit.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # Their programs run too briefly to repay full optimisation.
-os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true --xla_backend_optimization_level=1")
+_FLAGS = "--xla_gpu_deterministic_ops=true --xla_backend_optimization_level=1"
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # as training/compiling.py does for a step
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _FLAGS)
 # The workers already fill the cores, and idle BLAS threads would spin.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
@@ -35,6 +40,9 @@ import pytest
 import safetensors.numpy
 
 import causalgan_jax as cg
+from causalgan_jax.main import GC_THRESHOLD
+
+gc.set_threshold(GC_THRESHOLD)
 
 
 def tiny_config():
@@ -53,6 +61,12 @@ def seeded_keys(monkeypatch):
     """Samplers that are given no key still draw anew at each call, but the same in every run of a test."""
     seeds = np.random.SeedSequence(0)
     monkeypatch.setattr("causalgan_jax.queries.keys.SeedSequence", lambda: seeds.spawn(1)[0])
+
+
+@pytest.fixture
+def no_trials(monkeypatch):
+    """For tests of how `check` reads data, which need not compile a preset's networks."""
+    monkeypatch.setattr("causalgan_jax.planning.costs", lambda *_: ())
 
 
 @pytest.fixture

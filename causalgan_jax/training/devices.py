@@ -15,7 +15,7 @@ from jaxtyping import Array, Int
 
 from causalgan_jax.errors import ConfigError, RunError, TransientError, is_transient
 from causalgan_jax.stage import Batch, Metrics, Stage, Tree, keys_for
-from causalgan_jax.training import traces
+from causalgan_jax.training import compiling, traces
 
 AXIS = "devices"
 MESSAGE_BYTES = 2048
@@ -77,12 +77,11 @@ class Parallel:
         self._positions = local_positions(batch_size)
         self._seed = np.asarray(jax.random.key_data(key))
         self._frozen = None if stage.frozen is None else replicated(stage.frozen)
-        # With several hosts, pmap frees a donated array while making its global view.
-        donated = (0,) if is_only_host() else ()
         steps = functools.partial(_steps, jax.jit(stage.step))  # traced once, for its shapes and for the loop
-        self._mapped = jax.pmap(steps, AXIS, in_axes=(None, 0, 0, 0, None), out_axes=None, donate_argnums=donated)
-        self._description = description if is_only_host() and traces.is_enabled() else ""
-        self._stored: Any = None
+        self._mapped = jax.pmap(steps, AXIS, in_axes=(None, 0, 0, 0, None), out_axes=None)
+        self._description = description if traces.is_enabled() else ""
+        self._jitted: Any = None
+        self._has_run = False
 
     def __call__(self, state: Tree, data: Tree, first: int, count: int, signal: int) -> tuple[Tree, Outcome]:
         """Takes `count` steps.
@@ -92,6 +91,9 @@ class Parallel:
         """
         program, arguments = self._program(state, data, first, count, signal)
         leaves, outcome = program(*arguments)
+        if not self._has_run:
+            self._has_run = True
+            compiling.release_memory()
         return jax.tree.unflatten(jax.tree.structure(state), jax.tree.leaves(leaves)), Outcome(*outcome)
 
     def lower(self, state: Tree, data: Tree) -> jax.stages.Lowered:
@@ -99,23 +101,27 @@ class Parallel:
         return program.lower(*arguments)
 
     def _program(self, state: Tree, data: Tree, first: int, count: int, signal: int) -> tuple[Any, tuple[Any, ...]]:
+        """The function to call, and its arguments."""
         signals = np.full(len(self._positions), signal, np.int32)
         shared = np.array([first, count], np.int32), self._seed, self._frozen
         arguments = state, data, self._positions, signals, shared
-        if not self._description:
+        if not is_only_host():
+            # Only an outermost pmap takes each host's own share of the data. It is given no array to donate, since it
+            # would free that while making its global view.
             return self._mapped, arguments
 
         # A stored trace can take and return only plain containers.
-        def of_leaves(*leaves: list[Array]) -> tuple[list[Array], tuple[Metrics, Array]]:
+        def steps(*leaves: list[Array]) -> tuple[list[Array], tuple[Metrics, Array]]:
             state, outcome = self._mapped(*map(jax.tree.unflatten, structures, leaves))
             return jax.tree.leaves(state), outcome
 
         leaves, structures = zip(*map(jax.tree.flatten, arguments), strict=True)
-        if self._stored is None:
-            everywhere = jax.NamedSharding(_mesh(), jax.sharding.PartitionSpec())
-            traced = traces.traced_once(of_leaves, leaves, self._description)
-            self._stored = jax.jit(traced, donate_argnums=0, out_shardings=everywhere)
-        return self._stored, leaves
+        if self._jitted is None:
+            traced = traces.traced_once(steps, leaves, self._description) if self._description else steps
+            options = compiling.options()
+            compiling.release_memory()  # of the programs that set the stage up
+            self._jitted = jax.jit(traced, donate_argnums=0, out_shardings=_everywhere(), compiler_options=options)
+        return self._jitted, leaves
 
 
 def _steps(
@@ -146,10 +152,14 @@ def _mesh() -> jax.sharding.Mesh:
     return jax.sharding.Mesh(jax.local_devices(), (AXIS,))
 
 
+def _everywhere() -> jax.NamedSharding:
+    return jax.NamedSharding(_mesh(), jax.sharding.PartitionSpec())
+
+
 def replicated(state: Tree) -> Tree:
     """The state, sharded as a call returns it, so that the second call does not compile again."""
     if is_only_host():
-        return jax.device_put(state, jax.NamedSharding(_mesh(), jax.sharding.PartitionSpec()))
+        return jax.device_put(state, _everywhere())
     return jax.pmap(lambda state, _: state, AXIS, in_axes=(None, 0), out_axes=None)(
         state, np.zeros(jax.local_device_count())
     )
