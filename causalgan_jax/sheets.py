@@ -1,5 +1,6 @@
 """Contact sheets: rows of images with captions."""
 
+import functools
 import io
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 GAP = 2
 CAPTION_HEIGHT = 20
+FONT_SIZE = 14
+BASELINE = 15
 SMALLEST_TILE = 64
 
 Strip = UInt8[ArrayLike, "n side side channels"]
@@ -25,14 +28,15 @@ def sheet(rows: Sequence[Strip], captions: Sequence[str] = ()) -> Image.Image:
     side = arrays[0].shape[1]
     tile = side * -(-SMALLEST_TILE // side)
     texts = [*captions, *[""] * (len(arrays) - len(captions))]
-    font = ImageFont.load_default(14)
+    words = " ".join(texts)
+    font = ImageFont.load_default(FONT_SIZE) if words.isascii() else ImageFont.truetype(font_file(words), FONT_SIZE)
     width = max(max(map(len, arrays)) * (tile + GAP), *(int(font.getlength(text)) + GAP for text in texts))
     height = len(arrays) * (tile + GAP) + CAPTION_HEIGHT * sum(map(bool, texts))
     canvas = Image.new("RGB", (width + GAP, height + GAP), "white")
     top = GAP
     for row, text in zip(arrays, texts, strict=True):
         if text:
-            ImageDraw.Draw(canvas).text((GAP, top + 1), " ".join(text.split()), fill="black", font=font)
+            ImageDraw.Draw(canvas).text((GAP, top + BASELINE), " ".join(text.split()), "black", font, anchor="ls")
             top += CAPTION_HEIGHT
         for column, pixels in enumerate(row):
             canvas.paste(
@@ -52,3 +56,22 @@ def png(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG")
     return buffer.getvalue()
+
+
+@functools.lru_cache(1024)
+def font_file(text: str) -> str:
+    """An installed font that has every character of the text, or else Matplotlib's own."""
+    from matplotlib import font_manager
+
+    default = font_manager.findfont("DejaVu Sans")
+    # The font called Last Resort has every character, as a box.
+    upright = [
+        font for font in font_manager.fontManager.ttflist if font.style == "normal" and "Last Resort" not in font.name
+    ]
+    upright.sort(key=lambda font: (font.weight != 400, "Sans" not in font.name, font.fname))
+    characters = set("".join(text.split()))
+    for path in (default, *(font.fname for font in upright)):
+        font = font_manager.get_font(path)
+        if all(font.get_char_index(ord(character)) for character in characters):
+            return path
+    return default

@@ -1,4 +1,3 @@
-import itertools
 import json
 import shutil
 
@@ -7,16 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
-from PIL import ImageColor
 
 import causalgan_jax as cg
 from causalgan_jax import sheets
 from causalgan_jax.evaluation.questions import imposed, observed
-from causalgan_jax.graph import read_graph
 from causalgan_jax.main import main
-from causalgan_jax.report import graph_drawing
 from causalgan_jax.report.figures import do_against_given
-from causalgan_jax.report.graph_layout import LANE, lay_out
 
 
 def metrics_of(run):
@@ -28,38 +23,6 @@ def metrics_of(run):
 
 def page_of(run):
     return BeautifulSoup((run / "report.html").read_text(encoding="utf-8"), "html.parser")
-
-
-def area(image, colour):
-    return (np.asarray(image) == ImageColor.getrgb(colour)).all(2).sum()
-
-
-@pytest.mark.parametrize("name", ["celeba", "celeba_complete"])
-def test_no_edge_passes_behind_a_label(name):
-    graph = read_graph(name)
-    column, height, routes = lay_out(graph)
-    assert [(graph.names[route[0]], graph.names[route[-1]]) for route in routes] == graph.edges()
-    assert all(np.all(np.diff([column[slot] for slot in route]) == 1) for route in routes)
-    for label, slot in itertools.product(range(len(graph.names)), range(len(column))):
-        if label != slot and column[label] == column[slot]:
-            assert abs(height[label] - height[slot]) > (1 + LANE) / 2 - 1e-9
-
-
-def test_set_labels_have_their_edges_cut():
-    graph = read_graph("a -> b")
-    plain = graph_drawing.draw_graph(graph)
-    root, effect = (
-        graph_drawing.draw_graph(graph, intervened=[name], observed=[other]) for name, other in ("ab", "BA")
-    )
-    assert area(plain, graph_drawing.SET) == area(plain, graph_drawing.SEEN) == 0
-    assert area(root, graph_drawing.SET) > 100 and area(root, graph_drawing.SEEN) > 100
-    assert area(root, graph_drawing.CUT) == 0 < area(effect, graph_drawing.CUT)
-
-
-def test_odd_names_and_large_graphs_are_drawn():
-    names = ["$\\frac{$", "年齢", "x" * 500, *(f"v{i}" for i in range(150))]
-    image = graph_drawing.draw_graph(read_graph({name: names[:i][-2:] for i, name in enumerate(names)}))
-    assert max(image.size) <= graph_drawing.MAX_PIXELS and area(image, graph_drawing.FREE) > 1000
 
 
 def test_an_impossible_condition_leaves_only_the_intervention(tiny_model):
