@@ -35,6 +35,7 @@ SETTINGS = {
     "data.missing": Setting("", object),
     "data.blank": Setting("", object),
     "data.group": Setting("", str),
+    "data.weight": Setting("", str),
     "data.split": Setting("", str),
     "data.slice": Setting("", object),
     "data.window": Setting("auto", str),

@@ -3,13 +3,15 @@
 import dataclasses
 import hashlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import chex
 import numpy as np
-from jaxtyping import Bool, Float32, Int, UInt8
+from jaxtyping import Bool, Float, Float32, Int, UInt8
 
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.images.windows import Window
+from causalgan_jax.data.tables.weights import COUNT, SAMPLING, Weighting
 from causalgan_jax.labels.kinds import Label
 
 
@@ -29,6 +31,14 @@ class Images:
         chex.assert_equal_shape_prefix([self.pixels, self.rows, self.held_out], 1)
 
 
+class FittedRows(NamedTuple):
+    """The observations that a model is fitted to. A row with a count appears that many times."""
+
+    codes: Float32[np.ndarray, "rows labels"]
+    groups: Int[np.ndarray, " rows"] | None  # None if the observations are independent
+    weights: Float[np.ndarray, " rows"] | None  # sampling weights, above 0 and with a mean of 1
+
+
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     """Every row of the table, with the labels in the order that was asked for."""
@@ -43,6 +53,8 @@ class Dataset:
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
     completed: Float32[np.ndarray, "rows labels"] | None = None  # with the gaps drawn from a fitted controller
     split: str = ""  # where the split was found, in words
+    weights: Float[np.ndarray, " rows"] | None = None  # counts or sampling weights, as the table has them
+    weighting: Weighting = dataclasses.field(default_factory=Weighting)
 
     def __post_init__(self) -> None:
         chex.assert_shape(self.codes, (None, len(self.labels)))
@@ -53,10 +65,23 @@ class Dataset:
 
     @property
     def fitted_rows(self) -> Int[np.ndarray, " fewer"]:
-        """The rows that the controller and the labels' scales are fitted to."""
-        if self.conventions.fit_rows == "all" or self.held_out is None:
-            return np.arange(len(self.codes))
-        return np.flatnonzero(~self.held_out)
+        """The rows that the controller and the labels' scales are fitted to, each as often as its count says."""
+        is_fitted = np.ones(len(self.codes), bool)
+        if self.conventions.fit_rows != "all" and self.held_out is not None:
+            is_fitted = ~self.held_out
+        return observed_rows(is_fitted, self.weights, self.weighting)
+
+    @property
+    def fitted(self) -> FittedRows:
+        rows = self.fitted_rows
+        groups = None if self.groups is None else self.groups[rows]
+        return FittedRows(self.codes[rows], groups, self.sampling_weights(rows))
+
+    def sampling_weights(self, rows: Int[np.ndarray, " some"]) -> Float[np.ndarray, " some"] | None:
+        """The weights of these rows, with a mean of 1. None if there are none, or if they are counts."""
+        if self.weights is None or self.weighting.kind != SAMPLING:
+            return None
+        return self.weights[rows] / self.weights[rows].mean()
 
     def independent_rows(self) -> Int[np.ndarray, " fewer"]:
         """The fitted rows, or one of them at random from each group."""
@@ -64,6 +89,16 @@ class Dataset:
             return self.fitted_rows
         order = np.random.default_rng(0).permutation(self.fitted_rows)
         return np.sort(order[np.unique(self.groups[order], return_index=True)[1]])
+
+
+def observed_rows(
+    is_wanted: Bool[np.ndarray, " rows"], weights: Float[np.ndarray, " rows"] | None, weighting: Weighting
+) -> Int[np.ndarray, " observations"]:
+    """The wanted rows, once for each observation that they stand for. A weight of 0 leaves a row out."""
+    rows = np.flatnonzero(is_wanted)
+    if weights is None:
+        return rows
+    return np.repeat(rows, weights[rows].astype(int) if weighting.kind == COUNT else weights[rows] > 0)
 
 
 def fingerprint(*arrays: np.ndarray) -> str:

@@ -11,7 +11,7 @@ from etils import epath
 
 from causalgan_jax.data.cache import cache_folder
 from causalgan_jax.data.conventions import Conventions
-from causalgan_jax.data.dataset import Dataset, Images, fingerprint
+from causalgan_jax.data.dataset import Dataset, Images, fingerprint, observed_rows
 from causalgan_jax.data.demo import demo_source
 from causalgan_jax.data.images.preparing import ImageReader, Preparation, cached_pixels, fitted_arrays
 from causalgan_jax.data.sources.folders import folder_source
@@ -25,6 +25,7 @@ from causalgan_jax.data.tables.groups import find_group, read_groups, refuse_cop
 from causalgan_jax.data.tables.reading import as_table, read_table
 from causalgan_jax.data.tables.splits import Split, held_out_by_path, read_split
 from causalgan_jax.data.tables.table import Table, refuse_summary_rows, row_texts
+from causalgan_jax.data.tables.weights import Weighting, read_weights, refuse_unused_weights
 from causalgan_jax.errors import DataError, QueryError, warn
 from causalgan_jax.files.paths import StrictPath, as_path, is_remote
 from causalgan_jax.labels.kinds import Continuous, Label
@@ -49,26 +50,45 @@ def load_dataset(
     conventions = Conventions.of(settings, names, fit_rows)
     if images is not None and labels is None:
         raise DataError("images was given without labels: give a DataFrame with one row for each image.")
-    source = _source(settings, conventions.columns(names), labels)
-    dataset = _labelled(source, names, conventions, known, with_images=with_images)
+    weighting = Weighting.of(settings.weight)
+    source = _source(settings, [*conventions.columns(names), *weighting.columns], labels)
+    dataset = _labelled(source, names, conventions, weighting, known, with_images=with_images)
     _warn_of_gaps(names, dataset.codes)
     return _with_images(dataset, settings, source, images) if with_images else dataset
 
 
-def read_dataset(labels: Any, names: Sequence[str], conventions: Conventions, known: Sequence[Label] = ()) -> Dataset:
-    """Reads a DataFrame or a table's file by a model's conventions, with its splits and groups but no images."""
-    source = files_source(as_table(labels, conventions.columns(names)), names, None)
-    return _labelled(source, names, conventions, known, with_images=False)
+def read_dataset(
+    labels: Any, names: Sequence[str], conventions: Conventions, known: Sequence[Label] = (), weight: str = ""
+) -> Dataset:
+    """Reads a DataFrame or a table's file, with its split, groups and weights but no images.
+
+    `weight` is as `data.weight`. A model has the last three arguments as `conventions`, `labels` and `weight`.
+    """
+    weighting = Weighting.of(weight)
+    source = files_source(as_table(labels, [*conventions.columns(names), *weighting.columns]), names, None)
+    return _labelled(source, names, conventions, weighting, known, with_images=False)
 
 
 def _labelled(
-    source: Source, names: Sequence[str], conventions: Conventions, known: Sequence[Label], *, with_images: bool
+    source: Source,
+    names: Sequence[str],
+    conventions: Conventions,
+    weighting: Weighting,
+    known: Sequence[Label],
+    *,
+    with_images: bool,
 ) -> Dataset:
     table, uses_split = source.table, with_images or conventions.fit_rows != "all"
     if not known:
         refuse_summary_rows(table)
     held_out, origin = _split(source, names, conventions.split, is_used=uses_split)
-    labels, codes = _encoded(table, names, conventions, known, ~held_out | (conventions.fit_rows == "all"))
+    weights, weighting = read_weights(table, names, weighting)
+    fitted_rows = observed_rows(~held_out | (conventions.fit_rows == "all"), weights, weighting)
+    if not len(fitted_rows):
+        raise DataError(f"{weighting.column} is 0 in every training row of {table.name}: check data.weight.")
+    labels, codes = _encoded(table, names, conventions, known, fitted_rows)
+    if not weighting.column:
+        refuse_unused_weights(table, labels, codes, with_images=with_images)
     group = conventions.group or find_group(table, names)
     groups = None if canonical(group) in ("", "none") else read_groups(table, group)
     if groups is not None and uses_split:
@@ -80,7 +100,19 @@ def _labelled(
         elif groups is not None and not conventions.group and table.find(group) is not None:
             refuse_copied_rows(table, group, groups, codes)
     conventions = dataclasses.replace(conventions, group=group)
-    return Dataset(labels, codes, None, fingerprint(codes), {}, held_out, groups, conventions, split=origin)
+    return Dataset(
+        labels,
+        codes,
+        None,
+        fingerprint(codes),
+        {},
+        held_out,
+        groups,
+        conventions,
+        split=origin,
+        weights=weights,
+        weighting=weighting,
+    )
 
 
 def _split(source: Source, names: Sequence[str], setting: str, *, is_used: bool) -> Split:
@@ -104,7 +136,7 @@ def _split(source: Source, names: Sequence[str], setting: str, *, is_used: bool)
 
 
 def _encoded(
-    table: Table, names: Sequence[str], conventions: Conventions, known: Sequence[Label], is_fitted: np.ndarray
+    table: Table, names: Sequence[str], conventions: Conventions, known: Sequence[Label], fitted_rows: np.ndarray
 ) -> tuple[tuple[Label, ...], CodeTable]:
     labels = {label.name: label for label in known if label.name in names}
     # Held-out rows may lie beyond the fitted range, which is no cause for a warning.
@@ -117,7 +149,7 @@ def _encoded(
     except QueryError as error:
         raise DataError(f"{table.name} does not fit the labels that the model was trained with. {error}") from None
     if new := [name for name in names if name not in labels]:
-        added, added_codes = infer_labels(table, new, conventions, is_fitted)
+        added, added_codes = infer_labels(table, new, conventions, fitted_rows)
         labels, codes = labels | dict(zip(new, added, strict=True)), np.hstack([codes, added_codes])
     order = [list(labels).index(name) for name in names]
     return tuple(labels[name] for name in names), np.ascontiguousarray(codes[:, order])

@@ -41,6 +41,7 @@ class Model(struct.PyTreeNode):
     window: Window = struct.field(pytree_node=False, default_factory=Window)
     fit: str = struct.field(pytree_node=False, default="crop")
     conventions: Conventions = struct.field(pytree_node=False, default_factory=Conventions)  # for further tables
+    weight: str = struct.field(pytree_node=False, default="")  # `data.weight`, likewise
 
     @property
     def graph(self) -> Graph:

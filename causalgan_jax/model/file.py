@@ -96,6 +96,7 @@ def load(folder: PathLike, *, image_models: Iterable[type[ImageModel]] = ()) -> 
         window=window_from_json(header["window"]),
         fit=header["fit"],
         conventions=Conventions.from_json(header["conventions"]),
+        weight=header["weight"],
     )
 
 
@@ -138,6 +139,7 @@ def _model_bytes(model: Model, origin: Json | None = None) -> bytes:
         "window": model.window._asdict(),
         "fit": model.fit,
         "conventions": model.conventions.to_json(),
+        "weight": model.weight,
         "graph": dataclasses.asdict(model.graph),
         "labels": [kinds.to_json(label) for label in model.labels],
         "controller": model.controller.to_json(),

@@ -29,8 +29,7 @@ STEPS_PER_CALL = 100
 
 
 def train_controller(config: ConfigDict, graph: Graph, dataset: Dataset, run: RunFolder, loop: Loop) -> Model:
-    rows = dataset.fitted_rows
-    codes, groups = dataset.codes[rows], None if dataset.groups is None else dataset.groups[rows]
+    codes, groups, weights = dataset.fitted
     settings, checkpoints = config.controller, run.checkpoints("controller")
 
     def model_of(controller: Controller, params: Tree) -> Model:
@@ -41,6 +40,7 @@ def train_controller(config: ConfigDict, graph: Graph, dataset: Dataset, run: Ru
             crop=config.data.crop,
             fit=config.data.fit,
             conventions=Conventions.from_json(dataset.conventions.to_json()),
+            weight=dataset.weighting.setting,
         )
 
     def publish(model: Model) -> None:

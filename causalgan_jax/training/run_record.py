@@ -133,6 +133,9 @@ def _describe(dataset: Dataset) -> dict[str, str]:
     described["groups"] = "none"
     if dataset.groups is not None:
         described["groups"] = f"{len(np.unique(dataset.groups)):,} #{fingerprint(dataset.groups.astype('<i8'))}"
+    described["weights"] = "none"
+    if dataset.weights is not None:
+        described["weights"] = f"{dataset.weighting.kind} #{fingerprint(dataset.weights.astype('<f8'))}"
     if dataset.images is not None:
         shape = "x".join(map(str, dataset.images.pixels.shape[1:]))
         described["images"] = f"{len(dataset.images.rows):,} of {shape} #{dataset.images.fingerprint[:16]}"

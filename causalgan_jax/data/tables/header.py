@@ -12,6 +12,7 @@ from causalgan_jax.data.tables.file_column import may_name_files
 from causalgan_jax.data.tables.groups import may_hold_groups
 from causalgan_jax.data.tables.splits import may_hold_split
 from causalgan_jax.data.tables.table import cell_text, check_size
+from causalgan_jax.data.tables.weights import may_hold_weights
 from causalgan_jax.errors import DataError
 from causalgan_jax.labels.names import canonical
 
@@ -57,11 +58,12 @@ def _is_filled(row: Row) -> bool:
 
 
 def table_frame(rows: Iterable[Row], source: str, names: Sequence[str], *, delimiter: str = "") -> pd.DataFrame:
-    """The columns that may hold a label, the split, the groups or the file names. Dropping others saves memory."""
+    """The columns that may hold a label, the split, groups, weights or file names. Dropping others saves memory."""
     rows = filter(_is_filled, rows)
     head = list(itertools.islice(rows, HEAD_ROWS))
     if not head:
         raise DataError(f"{source} is empty: give a header and one row for each example.")
+    is_short = len(head) < HEAD_ROWS
     at = header_position(survey(head, names))
     header, head = _titles(head[at][1]), head[at + 1 :]
     check_size(source, 0, len(header))
@@ -73,7 +75,10 @@ def table_frame(rows: Iterable[Row], source: str, names: Sequence[str], *, delim
         at
         for at, title in enumerate(header)
         # A closing row is labelled "Total" in the first column.
-        if at == 0 or canonical(title) in wanted or _may_matter(title, [cells[at] for cells in sample], has_all)
+        if at == 0
+        or is_short
+        or canonical(title) in wanted
+        or _may_matter(title, [cells[at] for cells in sample], has_all)
     ]
     rows, chunks, count, widest = itertools.chain(head, rows), [], 0, 0
     while True:
@@ -99,7 +104,12 @@ def table_frame(rows: Iterable[Row], source: str, names: Sequence[str], *, delim
 
 
 def _may_matter(title: str, cells: Sequence[str], has_all_labels: bool) -> bool:
-    if may_name_files(title, cells) or may_hold_split(title, cells) or may_hold_groups(title):
+    if (
+        may_name_files(title, cells)
+        or may_hold_split(title, cells)
+        or may_hold_groups(title)
+        or may_hold_weights(title)
+    ):
         return True
     # A label without a column may be an item of a list, or a one-hot code.
     return not has_all_labels and (

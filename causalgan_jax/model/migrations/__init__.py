@@ -12,7 +12,7 @@ from etils import epath
 from causalgan_jax.errors import RunError
 from causalgan_jax.model.migrations import gan
 
-FORMAT = 3
+FORMAT = 4
 MODEL_FILE = "model.safetensors"
 RECORD_FILE = "run.json"
 

@@ -21,6 +21,8 @@ def current_model(arrays: Tree, header: Json) -> tuple[Tree, Json]:
         header = header | {"image_model": gan and {"name": None, "config": gan}}
         weights = {name: arrays[name] for name in ("generator", "encoder") if header[name]}
         arrays = arrays | {"image_model": weights or None, "support": _without_rows(arrays["support"], header["graph"])}
+    if header["format"] <= 3:
+        header = header | {"weight": ""}
     return arrays, header
 
 

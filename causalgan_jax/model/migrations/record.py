@@ -39,6 +39,12 @@ def current_record(record: Json) -> Json:
             "recipe": record["recipe"].replace("mosaic", "local"),
             "conditioning": "modulated" if record["recipe"] == "mosaic" else None,
         }
+    if record["format"] <= 3:
+        # Weights were not looked for, and groups only by their column's title.
+        settings = {"data.weight": "none"}
+        if record["data"].get("groups") == "none" and not record["config"]["data.group"]:
+            settings["data.group"] = "none"
+        record = record | {"config": record["config"] | settings, "defaults": record["defaults"] | settings}
     return record
 
 
