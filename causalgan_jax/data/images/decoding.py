@@ -7,8 +7,9 @@ from typing import IO
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
+from causalgan_jax.data.images.channels import chosen_channels, from_planes, picked_image, require_transparency
 from causalgan_jax.data.images.scans import (
     MAX_FILE_BYTES,
     MAX_PIXELS,
@@ -18,14 +19,25 @@ from causalgan_jax.data.images.scans import (
     frame_index,
     require_size,
 )
-from causalgan_jax.data.images.windows import LOW_DEPTH, Window, apply_window, brightened
+from causalgan_jax.data.images.tiff import SIGNATURES, decode_tiff
+from causalgan_jax.data.images.windows import LOW_DEPTH, Decoded, DeepColour, Window, apply_window, brightened
 from causalgan_jax.errors import DataError
 from causalgan_jax.files.paths import as_path
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", *SCAN_SUFFIXES)
+READ_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".btf", ".bmp", *SCAN_SUFFIXES)
+# Images in these formats are refused by name, so that they are not taken for missing.
+UNREAD_SUFFIXES = (
+    *(".heic", ".heif", ".hif", ".avif", ".gif", ".jp2", ".j2k", ".jpf", ".jxl", ".psd", ".tga", ".exr", ".pcx"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".svg", ".ico"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"),  # cameras' raw files
+    *(".czi", ".lsm", ".nd2", ".lif", ".oib", ".oir", ".ims", ".vsi", ".svs", ".ndpi", ".scn", ".mrxs"),  # microscopes
+    *(".mha", ".mhd", ".nrrd", ".mgz", ".mnc", ".fits"),
+)
+IMAGE_SUFFIXES = (*READ_SUFFIXES, *UNREAD_SUFFIXES)
 MAX_PADDED_SIDE = 4096  # a long strip is reduced to this before it is padded, to bound the memory
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
+_PNG_DEPTH = 24  # the byte of a PNG file that holds the bits of each channel
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom
 
@@ -34,9 +46,16 @@ def has_image_suffix(text: str) -> bool:
     return text.strip().lower().endswith(IMAGE_SUFFIXES)
 
 
+def unread_format(name: str) -> str | None:
+    """The format of a file that is an image by its name, but not one that can be read."""
+    return name.rpartition(".")[2].upper() if name.lower().endswith(UNREAD_SUFFIXES) else None
+
+
 def open_photograph(file: str | os.PathLike[str] | IO[bytes], window: Window | None = None) -> Image.Image:
     """The whole image in a file, as a viewer shows it: upright, and in 8-bit grey or RGB."""
     name, window = f"The image {file}" if isinstance(file, str | os.PathLike) else "The image", window or Window()
+    if isinstance(file, str | os.PathLike) and (kind := unread_format(os.fspath(file))):
+        raise DataError(f"{name} is in the format {kind}, which is not read: convert it to PNG, JPEG or TIFF.")
     try:
         with as_path(file).open("rb") if isinstance(file, str | os.PathLike) else file as opened:
             return to_8_bits(decode_image(opened.read(MAX_FILE_BYTES + 1), window), window)
@@ -49,38 +68,58 @@ def open_photograph(file: str | os.PathLike[str] | IO[bytes], window: Window | N
         ) from None
 
 
-def decode_image(content: bytes, window: Window) -> Image.Image:
+def decode_image(content: bytes, window: Window) -> Decoded:
     """The upright image in a file's bytes. A DataError holds only the reason, and the caller adds the file's name."""
     if len(content) > MAX_FILE_BYTES:
         raise DataError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
     if (scan := decode_scan(content, window)) is not None:
         return scan
     try:
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.format == "TIFF" and not window.legacy:
-            # Pages of other sizes are previews.
-            size = image.size
-            pages = [at for at, page in enumerate(ImageSequence.Iterator(image)) if page.size == size]
-            image.seek(pages[frame_index(len(pages), window.slice)])
-        require_size(image.width * image.height)
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        is_read_by_page = window.legacy or (window.legacy_colour and window.slice)
+        if content.startswith(SIGNATURES) and not is_read_by_page and (tiff := decode_tiff(content, window)):
+            return tiff
+        return _decode_picture(content, window)
     except DataError:
         raise
     except UnidentifiedImageError:
         raise DataError("it is not an image in a known format") from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise DataError(f"it has more than {MAX_PIXELS:,} pixels") from None
-    # Pillow's decoders report damage with many unrelated exception types.
+    # The decoders report damage with many unrelated exception types.
     except Exception as error:
         raise DataError(f"it is damaged: {error}") from None
+
+
+def _decode_picture(content: bytes, window: Window) -> Decoded:
+    image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    if image.format == "TIFF" and not window.legacy:
+        # Pages of other sizes are previews.
+        size = image.size
+        pages = [at for at, page in enumerate(ImageSequence.Iterator(image)) if page.size == size]
+        image.seek(pages[frame_index(len(pages), window.slice)])
+    require_size(image.width * image.height)
+    image.load()
+    if image.format == "PNG" and content[_PNG_DEPTH] == 16 and len(image.getbands()) > 1 and not window.legacy_colour:
+        return _decode_deep_png(content, image, window)
+    ImageOps.exif_transpose(image, in_place=True)
     # A PNG's text chunks land in `info` too, and must not pass for a scan's header.
     image.info = {key: value for key, value in image.info.items() if key not in ("scan", "aspect")}
-    return image
+    return picked_image(image, window) if chosen_channels(window) else image
 
 
-def is_grey(image: Image.Image) -> bool:
+def _decode_deep_png(content: bytes, opened: Image.Image, window: Window) -> Decoded:
+    """Pillow keeps only 8 of a colour's 16 bits."""
+    import imagecodecs
+
+    planes = list(np.moveaxis(imagecodecs.png_decode(content), -1, 0))
+    orientation = opened.getexif().get(ExifTags.Base.Orientation, 1)
+    return from_planes(planes, window, alpha="" if len(planes) == 3 else "straight", orientation=orientation)
+
+
+def is_grey(image: Decoded) -> bool:
     """Whether the file is stored without colour."""
+    if isinstance(image, DeepColour):
+        return image.values.shape[2] == 1
     return image.mode not in ("P", "PA") and Image.getmodebase(image.mode) == "L"
 
 
@@ -121,10 +160,17 @@ def crop_box(image: Image.Image, crop: int | None, fit: str = "crop") -> Box:
     return left, top, left + side, top + side
 
 
-def to_8_bits(image: Image.Image, window: Window) -> Image.Image:
+def to_8_bits(image: Decoded, window: Window) -> Image.Image:
     """The image in 8-bit grey or RGB, with square pixels, and on white where it was transparent."""
     aspect = image.info.get("aspect", 1)
+    # A caller's own image may still have all its channels. One with no more than the choice gives has been through it.
+    if isinstance(image, Image.Image) and (chosen := chosen_channels(window)):
+        has_others = len(image.getbands()) > (1 if len(chosen) == 1 else 3)
+        image = picked_image(image, window) if has_others else image
     image = apply_window(image, window)
+    if image.mode in ("RGBA", "LA"):
+        pixels = np.asarray(image)
+        require_transparency(pixels[..., -1], pixels[..., :-1], window)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode not in ("L", "RGB"):

@@ -7,11 +7,11 @@ import re
 import threading
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from etils import epath
 
-from causalgan_jax.data.images.decoding import MAX_FILE_BYTES, has_image_suffix
+from causalgan_jax.data.images.decoding import MAX_FILE_BYTES, has_image_suffix, unread_format
 from causalgan_jax.data.images.preparing import ImageReader
 from causalgan_jax.errors import DataError
 from causalgan_jax.files.paths import as_path, files_below, is_remote, retried
@@ -54,6 +54,22 @@ def may_be_image(name: str) -> bool:
     return (has_image_suffix(name) or is_bare) and not any(map(_is_hidden, name.split("/")))
 
 
+def images_among(files: Iterable[str]) -> list[str]:
+    """The files that may be images. One in a format that is not read gives way to its converted copy."""
+    images = list(filter(may_be_image, files))
+    converted = {name.rpartition(".")[0] for name in images if has_image_suffix(name) and not unread_format(name)}
+    return [name for name in images if not (unread_format(name) and name.rpartition(".")[0] in converted)]
+
+
+def _require_read_formats(names: Sequence[str], location: epath.Path) -> None:
+    if unread := list(filter(unread_format, names)):
+        formats = ", ".join(sorted({str(unread_format(name)) for name in unread}))
+        raise DataError(
+            f"{len(unread):,} of the {len(names):,} images in {location}, such as {unread[0]!r}, are in a format that "
+            f"is not read ({formats}): convert them to PNG, JPEG or TIFF."
+        )
+
+
 def visible_files(folder: epath.Path) -> list[str]:
     """The relative names of all files that are not hidden. A listing that fails raises, and never leaves one out."""
     names = files_below(folder) if is_remote(folder) else retried(lambda: list(_walk(os.fspath(folder))), folder)
@@ -79,9 +95,10 @@ def _walk(folder: str, prefix: str = "", ancestors: tuple[str, ...] = ()) -> Ite
 class _Folder:
     def __init__(self, root: epath.Path) -> None:
         self._root = root
-        self.names = list(filter(may_be_image, visible_files(root)))
+        self.names = images_among(visible_files(root))
 
     def reader(self, names: Sequence[str]) -> ImageReader:
+        _require_read_formats(names, self._root)
         paths = [f"{self._root}/{name}" for name in names]
 
         def read(at: int) -> bytes:
@@ -98,7 +115,7 @@ class _Zip:
         # Some Windows programs write backslashes.
         entries = ((entry.filename.replace("\\", "/"), entry) for entry in archive.infolist())
         self._entries = {name: entry for name, entry in entries if may_be_image(name)}
-        self.names = sorted(self._entries)
+        self.names = sorted(images_among(self._entries))
 
     def _read(self, name: str) -> bytes:
         try:
@@ -109,5 +126,6 @@ class _Zip:
             raise DataError("its zip entry is damaged, encrypted or compressed in an unknown way") from None
 
     def reader(self, names: Sequence[str]) -> ImageReader:
+        _require_read_formats(names, self._path)
         checksums = " ".join(f"{self._entries[name].CRC} {self._entries[name].file_size}" for name in names)
         return ImageReader(str(self._path), names, checksums, lambda at: self._read(names[at]))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -19,14 +20,15 @@ from tqdm import tqdm
 from causalgan_jax.arrays.memory import require_memory
 from causalgan_jax.data.cache import building, cache_entry, content_key, make_room, mark_used, written_atomically
 from causalgan_jax.data.images import windows
+from causalgan_jax.data.images.channels import chosen_channels, picked_pixels, read_channels
 from causalgan_jax.data.images.decoding import decode_image, fit_image, is_grey, resized_square, to_8_bits
 from causalgan_jax.data.images.scans import Unsupported, read_slice, without_header_warnings
-from causalgan_jax.data.images.windows import Window
+from causalgan_jax.data.images.windows import Decoded, Window
 from causalgan_jax.errors import DataError, warn
 from causalgan_jax.files.paths import PathLike, retried
 
 SAMPLED_IMAGES = 200  # from which the automatic window is chosen
-_FORMAT = 4  # raise it when an entry's files, or the pixels that `fit_image` gives, change
+_FORMAT = 5  # raise it when an entry's files, or the pixels that `fit_image` gives, change
 _BLOCK = 256
 _MAX_THREADS = 16
 # The share of images that a window may leave almost flat: one that was chosen automatically, and the user's own.
@@ -69,7 +71,9 @@ class Preparation(NamedTuple):
         """From `config.data`. A run that has begun puts its model's window there, in place of the text."""
         if not isinstance(window := settings.window, Window):
             window = Window(
-                windows.read_window(window), slice="" if settings.slice is None else str(settings.slice).strip()
+                windows.read_window(window),
+                slice="" if settings.slice is None else str(settings.slice).strip(),
+                channels=read_channels(settings.get("use_channels")),
             )
         if window.slice:
             read_slice(window.slice)
@@ -81,12 +85,21 @@ def fitted_arrays(
     images: UInt8[np.ndarray, "n height width channels"], rows: Int[np.ndarray, " rows"], form: Preparation
 ) -> DecodedImages:
     """The images of these rows, prepared as files are. An array that already fits is used without a copy."""
+    try:
+        return _fitted(picked_pixels(images, form.window) if chosen_channels(form.window) else images, rows, form)
+    except Unsupported as error:
+        raise DataError(f"An image of the array cannot be used, since {error}.") from None
+
+
+def _fitted(
+    images: UInt8[np.ndarray, "n height width channels"], rows: Int[np.ndarray, " rows"], form: Preparation
+) -> DecodedImages:
     size, crop, channels = form.size, form.crop, form.channels or (1 if images.shape[3] == 1 else 3)
 
     def image(at: int) -> Image.Image:
         return Image.fromarray(images[rows[at], :, :, 0] if images.shape[3] == 1 else images[rows[at]])
 
-    window = _resolved(form.window, len(rows), lambda at: _statistics(image(at)))
+    window = _resolved(form.window, len(rows), lambda at: _statistics(image(at), form.window))
     if images.shape == (len(rows), size, size, channels) and (crop or size) >= size and not window.units:
         fitted = np.ascontiguousarray(images)
     else:
@@ -108,7 +121,8 @@ def cached_pixels(reader: ImageReader, folder: Path, form: Preparation) -> Decod
     with building(entry), without_header_warnings():
         if pixels := _load(entry, reader):
             return pixels
-        window = _resolved(form.window, count, lambda at: _attempt(reader, at, form.window, _statistics))
+        statistics = functools.partial(_statistics, window=form.window)
+        window = _resolved(form.window, count, lambda at: _attempt(reader, at, form.window, statistics))
         with contextlib.suppress(_FoundColour):
             return _build(entry, reader, form._replace(window=window))
         return _build(entry, reader, form._replace(window=window, channels=3))
@@ -122,11 +136,11 @@ def _resolved(window: Window, count: int, statistics: Callable[[int], object]) -
     return windows.choose_window(window, [each for each in found if isinstance(each, windows.Statistics)])
 
 
-def _statistics(image: Image.Image) -> windows.Statistics | None:
-    return windows.statistics(image if windows.is_high_bit_depth(image) else to_8_bits(image, Window()))
+def _statistics(image: Decoded, window: Window) -> windows.Statistics | None:
+    return windows.statistics(image if windows.is_high_bit_depth(image) else to_8_bits(image, window))
 
 
-def _attempt(reader: ImageReader, at: int, window: Window, use: Callable[[Image.Image], T]) -> T | str:
+def _attempt(reader: ImageReader, at: int, window: Window, use: Callable[[Decoded], T]) -> T | str:
     """`use` of one image, or why its file is unreadable. An outage, or a file that needs a setting, raises instead."""
     try:
         content = retried(lambda: reader.read(at), f"{reader.names[at]} in {reader.location}")
@@ -180,11 +194,11 @@ def _build(entry: Path, reader: ImageReader, form: Preparation) -> DecodedImages
             f"{entry.parent} has {free >> 20:,} MiB free: free some, or set data.cache to another disk."
         )
 
-    def prepare(image: Image.Image) -> tuple[np.ndarray, int, bool]:
+    def prepare(image: Decoded) -> tuple[np.ndarray, int, bool]:
         """The pixels, the shorter side, and whether the window has flattened the image."""
         if not form.channels and not is_grey(image):
             raise _FoundColour
-        if window.legacy:
+        if window.legacy and isinstance(image, Image.Image):
             pixels = fit_image(image, size=size, crop=form.crop, channels=channels, window=window, fit=form.fit)
             return pixels, min(image.size), False
         shown = to_8_bits(image, window)

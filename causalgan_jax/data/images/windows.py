@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -18,6 +19,7 @@ Limits = tuple[float, float]  # black, white
 CLIPPED = 0.001  # the share of pixels at each end that may be outliers
 DIM = 16  # an 8-bit image with all values below this looks black, as a mask of 0 and 1 does
 FLAT = 32  # of 255 levels: a window that leaves an image no more contrast than this does not suit it
+COLOURS = "red", "green", "blue"
 AIR = -1100, -900  # in Hounsfield units
 
 # Values of `Window.units`, which model files store. The first three are for files that state no units.
@@ -33,6 +35,10 @@ class Window(NamedTuple):
     slice: str = ""  # `data.slice`
     # Models of formats 1 and 2 saw NIfTI mirrored, and no VOI LUT, padding value, pixel spacing or functional group.
     legacy: bool = False
+    channels: tuple[int, ...] | str = ()  # `data.use_channels`
+    channel_limits: tuple[Limits, ...] = ()  # for red, green and blue, if one of them is too faint to share `limits`
+    # Earlier models saw 8 bits of a colour and any alpha channel as transparency, and `slice` picked among channels.
+    legacy_colour: bool = False
 
 
 class Scan(NamedTuple):
@@ -44,6 +50,22 @@ class Scan(NamedTuple):
     inverted: bool = False
 
 
+@dataclasses.dataclass(frozen=True)
+class DeepColour:
+    """An image of several channels and more than 8 bits, for which Pillow has no mode."""
+
+    values: Float[np.ndarray, "height width channels"]  # grey, red and green, or RGB
+    white: int  # the top of its data type's range
+    opacity: Float[np.ndarray, "height width"] | None  # from 0 to 1
+    info: dict[str, Any]  # as Pillow's
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.values, dtype, copy=copy)
+
+
+Decoded = Image.Image | DeepColour
+
+
 class Statistics(NamedTuple):
     """Of one image, without its padding."""
 
@@ -52,6 +74,7 @@ class Statistics(NamedTuple):
     low: float
     high: float
     values: Float[np.ndarray, " sampled"]
+    by_channel: Sequence[Float[np.ndarray, " sampled"]] = ()  # of deep colour
 
 
 def read_window(text: str) -> Limits | Literal["auto", "stored"]:
@@ -65,38 +88,61 @@ def read_window(text: str) -> Limits | Literal["auto", "stored"]:
 
 
 def window_from_json(record: dict[str, Any]) -> Window:
-    window = Window(**record)
-    return window._replace(limits=(window.limits[0], window.limits[1])) if isinstance(window.limits, list) else window
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    # A record from before `legacy_colour` was added is that of an earlier model.
+    return Window(**{key: frozen(value) for key, value in ({"legacy_colour": True} | record).items()})
 
 
 def describe_window(window: Window) -> list[str]:
-    """The line that `check` prints, if there is a window."""
-    scope = f", for all {window.units}" if window.units else ""
+    """The lines that `check` prints, if there is a window or a choice of channels."""
+    lines = []
+    if isinstance(window.channels, tuple) and window.channels:
+        colours = ("grey",) if len(window.channels) == 1 else COLOURS
+        shown = (f"{at} as {colour}" for at, colour in zip(window.channels, colours, strict=False))
+        lines.append(f"Channels: {', '.join(shown)}")
     if isinstance(window.limits, tuple):
-        return [f"Window: {limits_text(window)}, from black to white{scope}"]
-    return ["Window: each scan's own"] if window.limits else []
+        scope = window.units or f"grey scans and {HIGH_DEPTH}"
+        lines.append(f"Window: {limits_text(window)}, from black to white, for all {scope}")
+    elif window.limits:
+        lines.append("Window: each scan's own")
+    return lines
 
 
 def limits_text(window: Window) -> str:
+    if window.channel_limits:
+        pairs = zip(window.channel_limits, COLOURS, strict=False)
+        return ", ".join(f"{low:g}..{high:g} in {colour}" for (low, high), colour in pairs)
     return "{:g}..{:g}".format(*window.limits) if isinstance(window.limits, tuple) else str(window.limits)
 
 
-def is_high_bit_depth(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
+def is_high_bit_depth(image: Decoded) -> bool:
+    return isinstance(image, DeepColour) or image.mode.startswith(("I", "F"))
 
 
-def units_of(image: Image.Image) -> str | None:
+def type_range(image: Decoded) -> int:
+    """The value of white in an image of more than 8 bits that has no window."""
+    return image.white if isinstance(image, DeepColour) else 1 if image.mode == "F" else 65535
+
+
+def units_of(image: Decoded) -> str | None:
     return image.info["scan"].units if "scan" in image.info else HIGH_DEPTH if is_high_bit_depth(image) else LOW_DEPTH
 
 
-def statistics(image: Image.Image) -> Statistics | None:
+def statistics(image: Decoded) -> Statistics | None:
     """None for an image that is all padding."""
     values = np.asarray(image)
     if not (values := values[np.isfinite(values)]).size:
         return None
-    sampled = np.random.default_rng(0).choice(values, 4096).astype(np.float32)
+    planes = np.moveaxis(image.values, -1, 0) if isinstance(image, DeepColour) else ()
+    by_channel = [_sampled(plane[np.isfinite(plane)]) for plane in planes]
     limits = image.info.get("scan", Scan()).limits
-    return Statistics(units_of(image), limits, float(values.min()), float(values.max()), sampled)
+    return Statistics(units_of(image), limits, float(values.min()), float(values.max()), _sampled(values), by_channel)
+
+
+def _sampled(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " sampled"]:
+    return np.random.default_rng(0).choice(values, 4096 if values.size else 0).astype(np.float32)
 
 
 def choose_window(window: Window, sample: Sequence[Statistics]) -> Window:
@@ -107,7 +153,9 @@ def choose_window(window: Window, sample: Sequence[Statistics]) -> Window:
     counts = collections.Counter(image.units for image in sample if image.units)
     for units in sorted(counts, key=lambda units: (units == LOW_DEPTH, -counts[units])):
         if limits := _shared_limits(units, [image for image in sample if image.units == units]):
-            return window._replace(limits=(float(limits[0]), float(limits[1])), units=units)
+            limits = float(limits[0]), float(limits[1])
+            faint = _channel_limits(limits, sample) if units == HIGH_DEPTH else ()
+            return window._replace(limits=limits, units=units, channel_limits=faint)
     return window._replace(limits=None if all(image.units == LOW_DEPTH for image in sample) else "stored")
 
 
@@ -133,29 +181,55 @@ def _shared_limits(units: str, images: Sequence[Statistics]) -> Limits | None:
     return (low, high) if low < high else (lowest, max(lowest + 1, *(image.high for image in images)))
 
 
-def _shared_for(image: Image.Image, window: Window) -> Limits | None:
+def _channel_limits(shared: Limits, sample: Sequence[Statistics]) -> tuple[Limits, ...]:
+    """Channels share limits, which keeps the colours, but a stain that those would leave almost flat gets its own."""
+    colour = [image.by_channel for image in sample if len(image.by_channel) > 1]
+    limits = []
+    for at in range(max(map(len, colour), default=0)):
+        values = np.concatenate([channels[at] for channels in colour if at < len(channels)])
+        low, high = np.quantile(values, [CLIPPED, 1 - CLIPPED]).tolist() if values.size else shared
+        is_faint = low < high and _contrast(values, shared) <= FLAT
+        limits.append((low, high) if is_faint else shared)
+    return tuple(limits) if set(limits) - {shared} else ()
+
+
+def _contrast(values: np.ndarray, limits: Limits) -> float:
+    """How many of the 255 levels lie between the darkest value and the brightest."""
+    ends = np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)], float)
+    return float(np.ptp(_scaled(ends, *limits).clip(0, 255)))
+
+
+def _limits_by_channel(image: Decoded, shared: Limits, window: Window) -> list[tuple[np.ndarray, Limits]]:
+    """Each channel's values, with its limits."""
+    planes = np.moveaxis(np.atleast_3d(np.asarray(image)), -1, 0)
+    own = window.channel_limits if len(planes) > 1 else ()
+    return [(plane, own[at] if at < len(own) else shared) for at, plane in enumerate(planes)]
+
+
+def _shared_for(image: Decoded, window: Window) -> Limits | None:
     applies = is_high_bit_depth(image) and window.units in (None, units_of(image))
     return window.limits if applies and isinstance(window.limits, tuple) else None
 
 
-def is_flattened(image: Image.Image, window: Window) -> bool:
+def is_flattened(image: Decoded, window: Window) -> bool:
     """Whether the image has contrast, and the shared limits leave it almost none."""
     if (limits := _shared_for(image, window)) is None:
         return False
-    values = np.asarray(image)
-    ends = np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)], float)
-    return bool(ends[0] < ends[1] and np.ptp(_scaled(ends, *limits).clip(0, 255)) <= FLAT)
+    channels = _limits_by_channel(image, limits, window)
+    varied = [(plane, own) for plane, own in channels if np.fmin.reduce(plane, None) < np.fmax.reduce(plane, None)]
+    return bool(varied) and all(_contrast(plane, own) <= FLAT for plane, own in varied)
 
 
-def apply_window(image: Image.Image, window: Window) -> Image.Image:
-    """Scales a grey image of more than 8 bits, which Pillow's own conversion would clip. NaN becomes black."""
-    if not is_high_bit_depth(image):
+def apply_window(image: Decoded, window: Window) -> Image.Image:
+    """Scales an image of more than 8 bits, which Pillow's own conversion would clip. NaN becomes black."""
+    if isinstance(image, Image.Image) and not is_high_bit_depth(image):
         return image
     values, scan = np.asarray(image), image.info.get("scan", Scan())
     if limits := _shared_for(image, window):
-        levels = _scaled(values, *limits)
-    elif "scan" not in image.info and window.limits != "stored":
-        white = 1 if image.mode == "F" else 65535
+        scaled = [_scaled(plane, *own) for plane, own in _limits_by_channel(image, limits, window)]
+        levels = np.stack(scaled, -1).reshape(values.shape)
+    elif units_of(image) == HIGH_DEPTH and window.limits != "stored":
+        white = type_range(image)
         if not (values.min() >= 0 and values.max() <= white):
             raise DataError(f"its values lie outside 0 to {white}, and no window says which are black and white")
         levels = _scaled(values, 0, white)
@@ -164,10 +238,25 @@ def apply_window(image: Image.Image, window: Window) -> Image.Image:
     else:
         levels = _own_levels(values, scan)
     pixels = np.rint(np.nan_to_num(levels).clip(0, 255)).astype(np.uint8)
-    return Image.fromarray(np.where(np.isnan(values), pixels, 255 - pixels) if scan.inverted else pixels)
+    if scan.inverted:
+        pixels = np.where(np.isnan(values), pixels, 255 - pixels)
+    return _in_colour(pixels, image.opacity) if isinstance(image, DeepColour) else Image.fromarray(pixels)
 
 
-def _own_levels(values: Float[np.ndarray, "height width"], scan: Scan) -> Float[np.ndarray, "height width"]:
+def _in_colour(
+    pixels: UInt8[np.ndarray, "height width channels"], opacity: Float[np.ndarray, "height width"] | None
+) -> Image.Image:
+    """Two channels are red and green."""
+    if pixels.shape[2] == 2:
+        pixels = np.pad(pixels, ((0, 0), (0, 0), (0, 1)))
+    if opacity is not None:
+        # On white, as `to_8_bits` shows the transparency of other images.
+        opacity = np.nan_to_num(opacity).clip(0, 1)[..., None]
+        pixels = np.rint(pixels * opacity + 255 * (1 - opacity)).astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _own_levels(values: Float[np.ndarray, "*shape"], scan: Scan) -> Float[np.ndarray, "*shape"]:
     """By the stored VOI LUT or window, unless there is none or it shows nothing. Then by the image's own range."""
     if not (known := np.isfinite(values)).any():
         return values

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from etils import epath
 
-from causalgan_jax.data.images.listing import may_be_image, visible_files
+from causalgan_jax.data.images.decoding import unread_format
+from causalgan_jax.data.images.listing import images_among, visible_files
 from causalgan_jax.data.sources.parquet import parquet_source
 from causalgan_jax.data.sources.source import Source, files_source
 from causalgan_jax.data.tables.reading import opened, read_table
@@ -27,8 +28,7 @@ _CELEBA_PARTITIONS = ("list_eval_partition.txt", "list_eval_partition.csv")
 _CELEBA_IMAGES = ("img_align_celeba.zip", "img_align_celeba", "img_align_celeba_png", "CelebA-HQ-img")
 # Hugging Face's names, and the one that the `sample` command writes.
 _FOLDER_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "labels.csv")
-# In class folders the files are the rows, so an image that is left out, or a note that is counted, changes the rates.
-_OTHER_IMAGES = (".gif", ".heic", ".heif", ".avif", ".jfif", ".jp2", ".jxl", ".ppm", ".pgm")
+# In class folders the files are the rows, so a note that is counted changes the rates.
 _NOTES = ("README", "LICENSE", "LICENCE", "DICOMDIR")
 
 
@@ -71,10 +71,9 @@ def folder_source(folder: epath.Path, names: Sequence[str]) -> Source:
 
 def _class_folders(folder: epath.Path) -> Table:
     """torchvision's layout, CLASS/IMAGE or SPLIT/CLASS/IMAGE. The class is the column `label`."""
-    listed = visible_files(folder)
-    if other := next((file for file in listed if "/" in file and file.lower().endswith(_OTHER_IMAGES)), None):
-        raise DataError(f"{other} in {folder} is in a format that is not read: convert such files to PNG or JPEG.")
-    files = [file for file in listed if may_be_image(file) and file.rpartition("/")[2].upper() not in _NOTES]
+    # A picture beside the class folders that could not be trained on, such as a logo, is no stray.
+    listed = [file for file in images_among(visible_files(folder)) if "/" in file or not unread_format(file)]
+    files = [file for file in listed if file.rpartition("/")[2].upper() not in _NOTES]
     parts = [file.split("/") for file in files]
     tops = {path[0] for path in parts if len(path) > 1}
     has_splits = all(not top.isdecimal() and is_held_out(top) is not None for top in tops)
