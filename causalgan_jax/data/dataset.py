@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Float32, Int, UInt8
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.images.windows import Window
 from causalgan_jax.data.tables.weights import COUNT, SAMPLING, Weighting
+from causalgan_jax.labels.balance import MAX_REPEATS, weighted_rows
 from causalgan_jax.labels.kinds import Label
 
 
@@ -82,6 +83,14 @@ class Dataset:
         if self.weights is None or self.weighting.kind != SAMPLING:
             return None
         return self.weights[rows] / self.weights[rows].mean()
+
+    def training_images(self) -> Int[np.ndarray, " epoch"]:
+        """One epoch of the training split's images, in which each appears in proportion to its row's weight."""
+        assert self.images is not None
+        training = np.flatnonzero(~self.images.held_out)
+        if self.weights is None:
+            return training
+        return training[weighted_rows(self.weights[self.images.rows[training]], MAX_REPEATS * len(training))]
 
     def independent_rows(self) -> Int[np.ndarray, " fewer"]:
         """The fitted rows, or one of them at random from each group."""

@@ -25,7 +25,7 @@ from causalgan_jax.data.tables.groups import find_group, read_groups, refuse_cop
 from causalgan_jax.data.tables.reading import as_table, read_table
 from causalgan_jax.data.tables.splits import Split, held_out_by_path, read_split
 from causalgan_jax.data.tables.table import Table, refuse_summary_rows, row_texts
-from causalgan_jax.data.tables.weights import Weighting, read_weights, refuse_unused_weights
+from causalgan_jax.data.tables.weights import SAMPLING, Weighting, read_weights, refuse_unused_weights
 from causalgan_jax.errors import DataError, QueryError, warn
 from causalgan_jax.files.paths import StrictPath, as_path, is_remote
 from causalgan_jax.labels.kinds import Continuous, Label
@@ -86,7 +86,8 @@ def _labelled(
     fitted_rows = observed_rows(~held_out | (conventions.fit_rows == "all"), weights, weighting)
     if not len(fitted_rows):
         raise DataError(f"{weighting.column} is 0 in every training row of {table.name}: check data.weight.")
-    labels, codes = _encoded(table, names, conventions, known, fitted_rows)
+    sampling_weights = weights[fitted_rows] if weights is not None and weighting.kind == SAMPLING else None
+    labels, codes = _encoded(table, names, conventions, known, fitted_rows, sampling_weights)
     if not weighting.column:
         refuse_unused_weights(table, labels, codes, with_images=with_images)
     group = conventions.group or find_group(table, names)
@@ -136,7 +137,12 @@ def _split(source: Source, names: Sequence[str], setting: str, *, is_used: bool)
 
 
 def _encoded(
-    table: Table, names: Sequence[str], conventions: Conventions, known: Sequence[Label], fitted_rows: np.ndarray
+    table: Table,
+    names: Sequence[str],
+    conventions: Conventions,
+    known: Sequence[Label],
+    fitted_rows: np.ndarray,
+    weights: np.ndarray | None,
 ) -> tuple[tuple[Label, ...], CodeTable]:
     labels = {label.name: label for label in known if label.name in names}
     # Held-out rows may lie beyond the fitted range, which is no cause for a warning.
@@ -149,7 +155,7 @@ def _encoded(
     except QueryError as error:
         raise DataError(f"{table.name} does not fit the labels that the model was trained with. {error}") from None
     if new := [name for name in names if name not in labels]:
-        added, added_codes = infer_labels(table, new, conventions, fitted_rows)
+        added, added_codes = infer_labels(table, new, conventions, fitted_rows, weights)
         labels, codes = labels | dict(zip(new, added, strict=True)), np.hstack([codes, added_codes])
     order = [list(labels).index(name) for name in names]
     return tuple(labels[name] for name in names), np.ascontiguousarray(codes[:, order])

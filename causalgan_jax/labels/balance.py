@@ -1,4 +1,4 @@
-"""Oversamples the rows that hold rare values, so that a discriminator learns what those look like."""
+"""Repeating rows: by their weights, or so that a discriminator learns what rare values look like."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -22,3 +22,13 @@ def balanced_rows(labels: tuple[Label, ...], codes: Float[np.ndarray, "rows labe
             own[known] = known.sum() / (len(counts) * counts[value])
         weights += own
     return np.repeat(np.arange(len(codes)), np.round(weights / weights.min()).clip(1, MAX_REPEATS).astype(int))
+
+
+def weighted_rows(weights: Float[np.ndarray, " rows"], size: int) -> Int[np.ndarray, " size"]:
+    """Rows in rising order, each in proportion to its weight, to within one repeat.
+
+    >>> weighted_rows(np.array([0.5, 0.0, 1.5]), 4).tolist()
+    [0, 2, 2, 2]
+    """
+    reached = np.cumsum(weights, dtype=float)
+    return np.searchsorted(reached, (np.arange(size) + 0.5) / size * reached[-1])

@@ -233,15 +233,20 @@ Label = Binary | Categorical | Ordinal | Continuous | Count
 KINDS: dict[str, type[Label]] = {kind.kind: kind for kind in (Binary, Categorical, Ordinal, Count, Continuous)}
 
 
-def with_scales(labels: Sequence[Label], codes: Float[np.ndarray, "rows labels"]) -> tuple[Label, ...]:
-    """The labels, each numeric one with the statistics of these rows. NaN is a gap."""
+def with_scales(
+    labels: Sequence[Label], codes: Float[np.ndarray, "rows labels"], weights: Float[np.ndarray, " rows"] | None = None
+) -> tuple[Label, ...]:
+    """The labels, each numeric one with the statistics of these rows, under any sampling weights. NaN is a gap."""
     groups = [np.nan_to_num(own, nan=-1) for label, own in zip(labels, codes.T, strict=True) if label.discrete][:40]
 
     def measured(label: Continuous, column: np.ndarray) -> Continuous:
         known = ~np.isnan(column)
         values = column[known].astype(np.float64)
-        scale = Scale.of_column(values, [group[known] for group in groups])
-        return type(label)(label.name, float(values.mean()), float(values.std()) or 1.0, *scale.limits(values), scale)
+        known_weights = None if weights is None else weights[known]
+        scale = Scale.of_column(values, [group[known] for group in groups], weights=known_weights)
+        mean = float(np.average(values, weights=known_weights))
+        spread = math.sqrt(np.average(np.square(values - mean), weights=known_weights))
+        return type(label)(label.name, mean, spread or 1.0, *scale.limits(values), scale)
 
     return tuple(
         measured(label, column) if isinstance(label, Continuous) else label

@@ -45,10 +45,18 @@ class Scale:
         return cls(levels, levels, (1,) * count, tuple(range(count)))
 
     @classmethod
-    def of_column(cls, column: Column, groups: Sequence[np.ndarray] = (), *, pieces: int | None = None) -> "Scale":
+    def of_column(
+        cls,
+        column: Column,
+        groups: Sequence[np.ndarray] = (),
+        *,
+        pieces: int | None = None,
+        weights: Column | None = None,
+    ) -> "Scale":
         """`groups` are the rows' discrete labels, negative where unknown. Bins are finest where those differ most.
 
         Without a number of `pieces`, a column that repeats its values keeps each common one as a point.
+        Sampling `weights` decide each piece's share, but not where the pieces end.
         """
         values, counts = np.unique(np.asarray(column, np.float32), return_counts=True)
         step, decimals = _grid(values, counts)
@@ -57,7 +65,10 @@ class Scale:
         runs = _runs(values.astype(float), counts, point_rows, pieces or min(2 * len(column) ** 0.5, MAX_PIECES), step)
         lows, highs = (_as_float32(ends, decimals if step else None) for ends in _ends(runs, step))
         sizes = np.array([run.rows for run in runs])
-        starts = _bin_starts(sizes, np.searchsorted(highs[:-1], column), groups)
+        piece_of_row = np.searchsorted(highs[:-1], column)
+        starts = _bin_starts(sizes, piece_of_row, groups)
+        if weights is not None:
+            sizes = _weighted(sizes, piece_of_row, weights)
         tails = tuple(
             float(np.clip(_rounded(runs[i].mean, inner), lows[i], highs[i]))
             for i, inner in ((0, highs[0] if len(runs) > 1 else lows[0]), (-1, lows[-1]))
@@ -150,6 +161,14 @@ class _Run:
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.mean += (other.mean - self.mean) * other.rows / (self.rows + other.rows)
         self.rows, self.is_point = self.rows + other.rows, False
+
+
+def _weighted(sizes: np.ndarray, piece_of_row: np.ndarray, weights: Column) -> Float[np.ndarray, " pieces"]:
+    """Each piece's rows times their mean weight, to three digits, since an exact sum could identify them."""
+    rows = np.bincount(piece_of_row, minlength=len(sizes))
+    totals = np.bincount(piece_of_row, weights / weights.mean(), len(sizes))
+    means = np.where(rows > 0, totals / np.maximum(rows, 1), 1)
+    return np.array([float(f"{size:.3g}") for size in sizes * means])
 
 
 def _grid(values: np.ndarray, counts: np.ndarray) -> tuple[float, int]:

@@ -17,6 +17,7 @@ from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels import kinds
+from causalgan_jax.labels.balance import MAX_REPEATS, weighted_rows
 from causalgan_jax.labels.support import Support
 from causalgan_jax.model.definition import Model
 from causalgan_jax.stage import Tree
@@ -50,7 +51,8 @@ def train_controller(config: ConfigDict, graph: Graph, dataset: Dataset, run: Ru
     if settings.recipe != "default":
         controller, clipped = Controller(graph, dataset.labels, settings.width), settings.recipe == "paper_clipped"
         stage = joint_critic.joint_critic_stage(controller, devices.pmean, clipped=clipped)
-        table = {"codes": codes[~np.isnan(codes).any(1)]}
+        drawn = codes if weights is None else codes[weighted_rows(weights, MAX_REPEATS * len(codes))]
+        table = {"codes": drawn[~np.isnan(drawn).any(1)]}
         feed = Feed.of_table(table, settings.batch_size, config.seed, joint_critic.critic_updates(clipped))
 
         def published(state: Tree, _: int) -> None:
@@ -81,7 +83,7 @@ def train_controller(config: ConfigDict, graph: Graph, dataset: Dataset, run: Ru
         sizes = {name: settings[name] for name in ("width", "steps", "batch_size")}
         bar = functools.partial(tqdm, desc="controller", unit="label", mininterval=0.2 if sys.stderr.isatty() else 30)
         controller, params = fit(
-            graph, dataset.labels, codes, jax.random.key(config.seed), groups, progress=bar, **sizes
+            graph, dataset.labels, codes, jax.random.key(config.seed), groups, weights, progress=bar, **sizes
         )
         record = {"labels": list(map(kinds.to_json, controller.labels)), "controller": controller.to_json()}
         structure = np.frombuffer(json.dumps(record).encode(), np.uint8)

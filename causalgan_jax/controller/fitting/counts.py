@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from causalgan_jax.controller.fitting.bands import band_weights
 from causalgan_jax.controller.fitting.selection import Folds
 from causalgan_jax.controller.model.mechanisms import Mechanism, Threshold
 from causalgan_jax.controller.model.ranked import Ranked
@@ -34,19 +35,23 @@ def count(
     outright: bool,
 ) -> Counted | None:
     """None if the regression's probabilities, `base`, do as well. With `outright`, a large table is counted anyway."""
+    row_weights = folds.row_weights * band_weights(cells, classes)
 
     def tally(rows: np.ndarray) -> np.ndarray:
-        return np.bincount(cells[rows] * base.shape[1] + classes[rows], minlength=base.size).reshape(base.shape)
+        """The weights decide the shares within a cell, which keeps its number of rows."""
+        totals = np.bincount(cells[rows] * base.shape[1] + classes[rows], row_weights[rows], base.size)
+        totals = totals.reshape(base.shape)
+        sizes = np.bincount(cells[rows], minlength=len(base))[:, None]
+        return sizes * totals / np.maximum(totals.sum(1, keepdims=True), 1e-30)
 
     counts, fold_counts = tally(folds.everything), list(map(tally, folds.fitted))
-    common = counts.sum(1)[counts.sum(1) >= MIN_ROWS]
+    sizes = np.bincount(cells)
+    common = sizes[sizes >= MIN_ROWS]
     outright &= common.sum() >= max(LARGE_TABLE * len(common), len(cells) / 2)
 
     def shrunk(counts: np.ndarray, base: Probabilities, prior_rows: float, outright: bool = False) -> Probabilities:
-        rows = counts.sum(1, keepdims=True)
-        counts = banded(counts)
+        rows = counts.sum(1, keepdims=True).round()
         smoothed = base + (rows >= MIN_ROWS) * (counts - rows * base) / (rows + prior_rows)
-        # The regression has seen the exact counts, so a cell that is counted outright does not lean on it.
         counted = (counts + PRIOR_ROWS[0] * shares(counts.sum(0))) / (rows + PRIOR_ROWS[0])
         return np.where(outright & (rows >= FULL_CELL), counted, smoothed)
 
@@ -55,7 +60,7 @@ def count(
         return [(shrunk(counts, base, prior_rows, outright), rows) for counts, base, rows in parts]
 
     def scores(prior_rows: float) -> np.ndarray:
-        return np.log(
+        return folds.row_weights[folds.scored] * np.log(
             np.concatenate([table[cells[rows], classes[rows]] for table, rows in held_out(prior_rows)]) + 1e-30
         )
 
@@ -66,19 +71,6 @@ def count(
         best = np.inf
     predicted = np.concatenate([table[cells[rows]] for table, rows in held_out(best, outright)])
     return Counted(shrunk(counts, base, best, outright), predicted, PRIOR_ROWS[0] if outright else best)
-
-
-def banded(counts: Float[np.ndarray, "cells classes"]) -> Float[np.ndarray, "cells classes"]:
-    """In each full cell, counts under ten become 2, 5 or 8, whichever is nearest, and the others keep the total.
-
-    A smaller cell is left alone, since one row is then over a hundredth of it.
-    """
-    rows = counts.sum(1, keepdims=True)
-    is_small = (rows >= FULL_CELL) & (counts > 0) & (counts < MIN_ROWS)
-    small, large = is_small * ((counts - 1) // 3 * 3 + 2), ~is_small * counts
-    room = np.maximum(rows - small.sum(1, keepdims=True), 1) / np.maximum(large.sum(1, keepdims=True), 1)
-    result = small + large * room
-    return result * rows / np.maximum(result.sum(1, keepdims=True), 1)
 
 
 def shares(counts: Float[np.ndarray, " classes"]) -> Float[np.ndarray, " classes"]:

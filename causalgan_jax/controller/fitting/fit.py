@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import special
 
-from causalgan_jax.controller.fitting import counts, gaps, hidden, regression, selection
+from causalgan_jax.controller.fitting import bands, counts, gaps, hidden, regression, selection
 from causalgan_jax.controller.fitting.links import Links
-from causalgan_jax.controller.fitting.regression import Free, Inputs, Weights
+from causalgan_jax.controller.fitting.regression import Free, Inputs, RowWeights, Weights
 from causalgan_jax.controller.fitting.selection import Budget, Candidate, Folds
 from causalgan_jax.controller.inference.completion import abduct
 from causalgan_jax.controller.model import location_scale
@@ -21,7 +21,7 @@ from causalgan_jax.controller.model.network import Controller, HeldOut
 from causalgan_jax.controller.model.ranked import SMOOTH, Ranked
 from causalgan_jax.controller.model.wiring import Wiring, strides
 from causalgan_jax.graph.dag import Graph
-from causalgan_jax.labels.kinds import Label, with_scales
+from causalgan_jax.labels.kinds import Continuous, Label, Ordinal, with_scales
 from causalgan_jax.stage import Tree
 
 MAX_ROWS, MAX_VALUES = 250_000, 2**25  # a larger table's regressions take a random part of its rows
@@ -48,6 +48,7 @@ def fit(
     codes: CodeTable,
     key: Array,
     groups: Int[np.ndarray, " rows"] | None = None,
+    weights: Float[np.ndarray, " rows"] | None = None,
     *,
     width: int = 32,
     steps: int = 3000,
@@ -61,8 +62,10 @@ def fit(
         graph: the causal graph.
         labels: in its order, with the scales of these rows.
         codes: the table, with NaN where a value is not known.
-        key: a JAX key, which only networks, gaps and hidden causes use.
+        key: a JAX key, which only gaps and hidden causes use. The structure is the same for every key, so that
+            another seed compiles nothing.
         groups: for each row, its patient or person. Cross-validation keeps a group's rows together.
+        weights: the rows' sampling weights, all above 0.
         width: hidden units in a label's network.
         steps: the most that a network is trained for.
         batch_size: the rows in each such step.
@@ -74,20 +77,23 @@ def fit(
     controller = Controller(graph, labels, width, hidden_states=hidden.hidden_states(graph, labels))
     random = np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
     codes, groups = np.asarray(codes, np.float32), np.arange(len(codes)) if groups is None else groups
+    row_weights = np.ones(len(codes)) if weights is None else weights / weights.mean()
+    unseeded = np.random.default_rng(0)
     fits: dict[int, _Fitted] = {}
     table, unknown = controller.padded(codes, np.nan), gaps.missing_causes(controller, codes)
     affected = unknown | {index for index, parents in enumerate(controller.parents) if unknown.intersection(parents)}
     for nodes in hidden.districts(graph):
-        tables = hidden.fit_district(controller, nodes, codes, random) or {}
+        tables = hidden.fit_district(controller, nodes, codes, row_weights, random) or {}
         fits |= {i: _Fitted(table=counts.outputs_for(controller.fitted[i].mechanism, own)) for i, own in tables.items()}
         if not tables or affected.intersection(nodes):
             affected.update(nodes)
         for node in [node for node in nodes if node >= len(labels) and not tables]:
-            shares = hidden.guess(controller, node, codes, np.ones(len(codes)), random)
-            table[:, node] = (shares.cumsum(1)[:, :-1] < random.random((len(codes), 1))).sum(1)
+            shares = hidden.guess(controller, node, codes, row_weights, unseeded)
+            table[:, node] = (shares.cumsum(1)[:, :-1] < unseeded.random((len(codes), 1))).sum(1)
     for index in progress(range(len(controller.fitted))):
         if index not in fits:
-            fits[index] = _fit_node(controller, index, table, groups, budget, int(random.integers(2**31)), counted)
+            seed = int(unseeded.integers(2**31))
+            fits[index] = _fit_node(controller, index, table, groups, row_weights, budget, seed, counted)
     controller = dataclasses.replace(
         controller,
         links=tuple((index, own.link) for index, own in sorted(fits.items()) if own.link),
@@ -97,12 +103,19 @@ def fit(
     params = _stacked(controller, fits)
     if affected:
         precisions = _precisions(controller, params, {index: fits[index] for index in affected})
-        params = gaps.corrected(controller, params, precisions, affected, codes, -(-steps // 2), batch_size, key)
+        params = gaps.corrected(
+            controller, params, precisions, affected, codes, row_weights, -(-steps // 2), batch_size, key
+        )
     return controller, jax.device_put(params)
 
 
 def held_out_log_likelihood(
-    graph: Graph, labels: Sequence[Label], codes: CodeTable, folds: Int[np.ndarray, " rows"], key: Array
+    graph: Graph,
+    labels: Sequence[Label],
+    codes: CodeTable,
+    folds: Int[np.ndarray, " rows"],
+    key: Array,
+    weights: Float[np.ndarray, " rows"] | None = None,
 ) -> Float[np.ndarray, " rows"]:
     """Each row's log-likelihood under a fit to the other folds, or NaN for the rows of a large table that are skipped.
 
@@ -110,22 +123,33 @@ def held_out_log_likelihood(
     """
     scores = np.full(len(codes), np.nan)
     for fold in np.unique(folds):
-        rows, others = np.random.default_rng(0).permutation(np.flatnonzero(folds == fold)), codes[folds != fold]
-        fitted = fit(graph, with_scales(labels, others), others, key, counted=False)
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(folds == fold))
+        others = codes[folds != fold]
+        their_weights = None if weights is None else weights[folds != fold]
+        fitted = fit(graph, with_scales(labels, others, their_weights), others, key, None, their_weights, counted=False)
         scores[rows[:MAX_SCORED_ROWS]] = abduct(*fitted, codes[rows[:MAX_SCORED_ROWS]], key).log_weight
     return scores
 
 
 def _fit_node(
-    controller: Controller, index: int, table: np.ndarray, groups: np.ndarray, budget: Budget, seed: int, counted: bool
+    controller: Controller,
+    index: int,
+    table: np.ndarray,
+    groups: np.ndarray,
+    row_weights: RowWeights,
+    budget: Budget,
+    seed: int,
+    counted: bool,
 ) -> _Fitted:
     label, parents, mechanism = controller.fitted[index][:3]
     rows = np.flatnonzero(~np.isnan(table[:, index]))
     if not parents and (counted or label.discrete):
         if not label.discrete:
             return _Fitted()  # its scale is its distribution
-        tally = counts.banded(np.bincount(table[rows, index].astype(int), minlength=len(label.typical_codes()))[None])
-        return _Fitted(table=counts.outputs_for(mechanism, counts.shares(tally[0])[None]))
+        classes = table[rows, index].astype(int)
+        banded = row_weights[rows] * bands.band_weights(np.zeros_like(classes), classes)
+        tally = np.bincount(classes, banded, len(label.typical_codes()))
+        return _Fitted(table=counts.outputs_for(mechanism, counts.shares(tally)[None]))
     complete = rows[~np.isnan(table[:, parents]).any(1)[rows]]
     rows = complete if len(complete) >= ENOUGH_COMPLETE else rows
     wiring = jax.tree.map(
@@ -143,10 +167,25 @@ def _fit_node(
     if not parents or (has_table and (len(parents) == 1 or cells * counts.FULL_CELL <= max(len(rows), 800))):
         budget = budget._replace(steps=0)  # a network could add nothing to the counts
     column, inputs = table[some, index], _inputs(wiring, table[some].T)
-    found = selection.select(label, column, inputs, is_linear, Folds(groups[some]), budget, seed)
-    if has_table and (result := _counted(controller, index, found, wiring, table[rows], groups[rows], counted)):
-        return result
+    folds = Folds(groups[some], row_weights[some])
+    banded = folds.row_weights * _band_weights(controller, index, table[some])
+    found = selection.select(label, column, inputs, is_linear, banded, folds, budget, seed)
+    if has_table:
+        all_folds = folds if len(some) == len(rows) else Folds(groups[rows], row_weights[rows])
+        if result := _counted(controller, index, found, wiring, table[rows], all_folds, counted):
+            return result
     return _Fitted(found.final(), None, found.link, found.free, held_out=_judged(label, column, found))
+
+
+def _band_weights(controller: Controller, index: int, table: np.ndarray) -> RowWeights:
+    """A parent that is not known counts as one more value of it. A regression of ordered values tells no counts."""
+    label, parents = controller.fitted[index][:2]
+    if isinstance(label, Continuous | Ordinal):
+        return np.ones(len(table))
+    discrete = [parent for parent in parents if controller.fitted[parent].label.discrete]
+    values = np.nan_to_num(table[:, discrete], nan=-1).astype(int)
+    values -= values.min(0)
+    return bands.regression_band_weights(values, (values.max(0) + 1).tolist(), table[:, index].astype(int))
 
 
 def _inputs(wiring: Wiring, columns: np.ndarray) -> Inputs:
@@ -160,7 +199,7 @@ def _counted(
     found: Candidate,
     wiring: Wiring,
     table: np.ndarray,
-    groups: np.ndarray,
+    folds: Folds,
     outright: bool,
 ) -> _Fitted | None:
     (label, parents, mechanism), sizes = controller.fitted[index][:3], controller.cell_sizes(index)
@@ -186,27 +225,31 @@ def _counted(
     # A plain linear regression gives exact individual effects, which counted quantiles would only blur.
     is_plain = found.regression.likelihood is regression.density and len(found.link.lows) == 1 if found.link else False
     is_plain = is_plain and not found.free.biases[location_scale.SHAPE].any()
-    folds, final = found.folds, base(found.final())
-    bases = list(map(base, found.members))
-    if len(table) > len(folds.everything):
-        folds = Folds(groups)
-        bases = [final] * len(folds.fitted)
+    final = base(found.final())
+    bases = list(map(base, found.members)) if folds is found.folds else [final] * len(folds.fitted)
     result = counts.count(cells, classes, folds, final, bases, outright=outright and not is_plain)
     if result is None:
         return None
-    marginal = np.log(np.bincount(classes)[classes] / len(classes))
     own = np.arange(len(folds.scored)), classes[folds.scored]
     mass, top = result.held_out[own] + 1e-30, result.held_out.cumsum(1)[own]
+    marginal = np.log(np.bincount(classes, folds.row_weights)[classes] / len(classes))
+    scored_weights = folds.row_weights[folds.scored]
+    inside = (top.clip(0.05, 0.95) - (top - mass).clip(0.05, 0.95)) / mass
     held_out = HeldOut(
         "counts",
         len(mass),
-        float((np.log(mass) - marginal[folds.scored]).mean()),
-        float((np.log(result.probabilities[cells, classes] + 1e-30) - marginal).mean()),
-        float(((top.clip(0.05, 0.95) - (top - mass).clip(0.05, 0.95)) / mass).mean()) if found.link else None,
+        _mean(np.log(mass) - marginal[folds.scored], scored_weights),
+        _mean(np.log(result.probabilities[cells, classes] + 1e-30) - marginal, folds.row_weights),
+        _mean(inside, scored_weights) if found.link else None,
     )
     return _Fitted(
         table=counts.outputs_for(mechanism, result.probabilities), prior_rows=result.prior_rows, held_out=held_out
     )
+
+
+def _mean(values: np.ndarray, row_weights: RowWeights) -> float:
+    """To three decimals, since it is saved with the model, and more could tell an exact count."""
+    return round(float(np.average(values, weights=row_weights)), 3)
 
 
 @jax.jit
@@ -216,9 +259,10 @@ def _below(outputs: Array, latent: Array) -> Array:
 
 def _judged(label: Label, column: np.ndarray, found: Candidate) -> HeldOut:
     scored, problem, weights = found.folds.scored, found.regression, found.final()
+    row_weights = found.folds.row_weights
     coverage = None
     if found.link:
-        unlinked = Links(label, column).ranked()
+        unlinked = Links(label, column, row_weights).ranked()
         start, end, log_slopes = unlinked.latent_interval(column, column)
         alone = dataclasses.replace(problem, targets=np.array([start, end], np.float32).T)
         marginal = alone.scores(np.zeros((len(column), location_scale.OUTPUTS)), slice(None)) + log_slopes
@@ -228,13 +272,16 @@ def _judged(label: Label, column: np.ndarray, found: Candidate) -> HeldOut:
         inside = own.clip(*(end[:, None] for end in ends)).astype(np.float32)
         shares = dataclasses.replace(problem, targets=inside).scores(found.outputs, slice(None))
         shares = np.exp(np.minimum(shares - problem.scores(found.outputs, scored), 0))
-        coverage = float(np.where((inside == own).all(1), 1, shares * (inside[:, 1] > inside[:, 0])).mean())
+        shares = np.where((inside == own).all(1), 1, shares * (inside[:, 1] > inside[:, 0]))
+        coverage = _mean(shares, row_weights[scored])
     else:
-        marginal = np.log(np.bincount(column.astype(int))[column.astype(int)] / len(column))
-    fitted = found.score(weights.outputs(problem.inputs), found.folds.everything)
+        marginal = np.log(np.bincount(column.astype(int), row_weights)[column.astype(int)] / len(column))
+    everything = found.folds.everything
+    fitted = found.score(weights.outputs(problem.inputs), everything)
     # In a table of a few rows, one row's score can be infinite.
     gain, fitted_gain = (
-        float(np.nan_to_num(own).clip(-30, 30).mean()) for own in (found.scores - marginal[scored], fitted - marginal)
+        _mean(np.nan_to_num(scores / row_weights[rows] - marginal[rows]).clip(-30, 30), row_weights[rows])
+        for scores, rows in ((found.scores, scored), (fitted, everything))
     )
     return HeldOut("linear" if weights.network is None else "network", len(scored), gain, fitted_gain, coverage)
 

@@ -20,11 +20,13 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from causalgan_jax.controller.fitting.regression import RowWeights
 from causalgan_jax.controller.model.imposed import Imposed
 from causalgan_jax.controller.model.mechanisms import Mechanism, Outputs, Values
 from causalgan_jax.controller.model.network import Controller, apply_network
 from causalgan_jax.controller.model.sampling import noise_at, uniforms
 from causalgan_jax.controller.model.wiring import Columns, Wiring, wires
+from causalgan_jax.labels.balance import weighted_rows
 from causalgan_jax.stage import Tree
 
 LEARNING_RATE = 1e-2
@@ -68,6 +70,7 @@ def corrected(
     precisions: Corrections,
     affected: Collection[int],
     codes: Float[np.ndarray, "rows labels"],
+    row_weights: RowWeights,
     steps: int,
     batch_size: int,
     key: Array,
@@ -77,7 +80,8 @@ def corrected(
         node if index in affected else node._replace(parents=(), mechanism=_Observed())
         for index, node in enumerate(controller.fitted)
     )
-    epochs = np.tile(np.arange(len(codes), dtype=np.int32), (-(-steps * batch_size // len(codes)), 1))
+    count = -(-steps * batch_size // len(codes))
+    epochs = np.int32(weighted_rows(row_weights, count * len(codes))).reshape(-1, count).T
     batches = np.random.default_rng(0).permuted(epochs, axis=1).ravel()[: steps * batch_size].reshape(steps, -1)
     reduced = dataclasses.replace(controller, rewired=tuple(nodes))
     return jax.device_get(_train(reduced, params, precisions, controller.padded(codes, np.nan), batches, key))

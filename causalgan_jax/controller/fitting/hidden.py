@@ -9,13 +9,15 @@ from collections.abc import Collection
 import numpy as np
 from jaxtyping import Float, Int
 
-from causalgan_jax.controller.fitting.counts import MAX_ENTRIES, Probabilities, banded
+from causalgan_jax.controller.fitting.bands import band_weights
+from causalgan_jax.controller.fitting.counts import MAX_ENTRIES, Probabilities
+from causalgan_jax.controller.fitting.regression import RowWeights
 from causalgan_jax.controller.model.network import MAX_HIDDEN_STATES, Controller
 from causalgan_jax.controller.model.wiring import strides
 from causalgan_jax.errors import GraphError
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Label
-from causalgan_jax.labels.support import distinct_rows
+from causalgan_jax.labels.support import cell_keys
 
 MOST_STATES = 256
 MAX_PAIRS = 2**19  # of a distinct row and a joint state of the hidden causes
@@ -70,20 +72,26 @@ def guess(
 
 
 def fit_district(
-    controller: Controller, nodes: Collection[int], codes: Float[np.ndarray, "rows labels"], random: np.random.Generator
+    controller: Controller,
+    nodes: Collection[int],
+    codes: Float[np.ndarray, "rows labels"],
+    row_weights: RowWeights,
+    random: np.random.Generator,
 ) -> dict[int, Probabilities] | None:
     """Each node's table, from the complete rows. None if the tables are too large, or the rows too few for them."""
     count = len(controller.labels)
     hidden = [node for node in nodes if node >= count]
     seen = sorted({other for node in nodes for other in (node, *controller.parents[node]) if other < count})
     sizes = [len(node.label.typical_codes()) for node in controller.fitted]
-    codes = np.where(np.isin(np.arange(count), seen)[None], codes, 0)[~np.isnan(codes[:, seen]).any(1)]
+    is_complete = ~np.isnan(codes[:, seen]).any(1)
+    codes = np.where(np.isin(np.arange(count), seen)[None], codes, 0)[is_complete]
     shapes = {node: (math.prod(controller.cell_sizes(node)), sizes[node]) for node in nodes}
     cells = {node: math.prod(sizes[i] for i in controller.parents[node] if i < count) for node in nodes}
     if len(codes) < ROWS_PER_CELL * max(cells.values()) or max(map(math.prod, shapes.values())) > MAX_ENTRIES:
         return None
-    rows, counts = distinct_rows(codes)
-    counts = banded(counts[None])[0]
+    _, first, combination = np.unique(cell_keys(codes), return_index=True, return_inverse=True)
+    rows = codes[first]
+    counts = np.bincount(combination, row_weights[is_complete] * band_weights(np.zeros_like(combination), combination))
     if len(rows) * math.prod(sizes[node] for node in hidden) > MAX_PAIRS:
         return None
     states = dict(zip(hidden, np.indices([sizes[node] for node in hidden]).reshape(len(hidden), 1, -1), strict=True))

@@ -18,12 +18,14 @@ SHARP = 3  # an edge is a bound if the outermost rows lie within this many times
 class Links:
     """For one label's column."""
 
-    def __init__(self, label: Label, column: Column) -> None:
+    def __init__(self, label: Label, column: Column, row_weights: Column) -> None:
+        self.row_weights = row_weights
         if isinstance(label, Continuous):
-            self.scale = Scale.of_column(column, pieces=int(len(column) ** 0.5 / 1.5) + 2)
+            pieces = int(len(column) ** 0.5 / 1.5) + 2
+            self.scale = Scale.of_column(column, pieces=pieces, weights=row_weights if np.ptp(row_weights) else None)
             self._bounds = _bound(self.scale, column, 0), _bound(self.scale, column, -1)
         else:
-            counts = np.bincount(column.astype(int), minlength=len(label.categories)) + 0.25
+            counts = np.bincount(column.astype(int), row_weights, len(label.categories)) + 0.25
             self.scale = dataclasses.replace(Scale.of_levels(len(counts)), counts=tuple(counts), step=1)
             self._bounds = 0, len(counts) - 1.0
         self._label = label
@@ -38,9 +40,12 @@ class Links:
 
     def ranked(self, outputs: Float[np.ndarray, "rows outputs"] | None = None) -> LocationScale:
         """The link under which rows with these outputs have the column's own distribution."""
-        scale, outputs = self.scale, np.zeros((1, OUTPUTS), np.float32) if outputs is None else outputs
+        scale = self.scale
+        outputs = np.zeros((len(self.row_weights), OUTPUTS), np.float32) if outputs is None else outputs
         # A lattice over the rows and the noise, which is far more even than random draws.
-        rows = np.argsort(outputs[:, LOCATION])[(np.arange(DRAWS) * 0.6180339887 % 1 * len(outputs)).astype(int)]
+        order = np.argsort(outputs[:, LOCATION])
+        reached = np.cumsum(self.row_weights[order])
+        rows = order[np.searchsorted(reached, np.arange(DRAWS) * 0.6180339887 % 1 * reached[-1], side="right")]
         latent = np.sort(latent_of(outputs[rows], np.float32(ndtri((np.arange(DRAWS) + 0.5) / DRAWS))))
         shares = np.cumsum([0, *scale.counts]) / sum(scale.counts)
         cuts = np.quantile(latent, shares)

@@ -34,6 +34,7 @@ SCREENED_ROWS = 20_000
 
 Rows = Int[np.ndarray, " rows"]
 Scores = Float[np.ndarray, " rows"]
+RowWeights = Float[np.ndarray, " rows"]  # what each row's log-likelihood is multiplied by; 1 on average
 Likelihood = Callable[[Array, Array], Array]  # outputs [n, outputs] and targets [n, 2] -> log-likelihoods [n]
 
 
@@ -93,6 +94,7 @@ class Regression:
     inputs: Inputs
     targets: Float[np.ndarray, "rows 2"]
     linear_inputs: Bool[np.ndarray, " inputs"]  # those that the linear model uses
+    row_weights: RowWeights
 
     @property
     def is_numeric(self) -> bool:
@@ -108,7 +110,8 @@ class Regression:
         used, fixed = np.flatnonzero(self.linear_inputs), start.outputs(inputs)
         design, units = np.column_stack([np.ones(n, np.float32), inputs.linear[:, used]]), self._units(start, n)
         # In these coordinates the objective is nearly round, so a few iterations suffice.
-        gram = design.T.astype(float) @ design + np.eye(len(used) + 1) * min(free.prior**-2, 50)
+        row_weights = self.row_weights[rows]
+        gram = (design.T * row_weights) @ design + np.eye(len(used) + 1) * min(free.prior**-2, 50)
         whiten = scipy.linalg.solve_triangular(np.linalg.cholesky(gram / n), np.eye(len(gram)), lower=True).T
         mask = np.vstack([free.biases, *[free.slopes] * len(used)])
 
@@ -122,8 +125,8 @@ class Regression:
             outputs = fixed + design @ step.astype(np.float32)
             scores, gradients = chunked(functools.partial(_scores, self.likelihood), outputs, targets)
             penalty, pull = self._penalty(start.bias + step[0], start.trend[used] + step[1:], free.prior)
-            gradient = whiten.T @ (pull - design.T @ gradients) * units
-            return (penalty - scores.sum(dtype=float)) / n, gradient[mask] / n
+            gradient = whiten.T @ (pull - design.T @ (np.float32(row_weights[:, None]) * gradients)) * units
+            return (penalty - row_weights @ scores) / n, gradient[mask] / n
 
         options = {"maxiter": 60, "gtol": 0.02 / n**0.5, "ftol": 0.002 / n}
         found = scipy.optimize.minimize(objective, np.zeros(mask.sum()), jac=True, method="L-BFGS-B", options=options)
@@ -162,7 +165,8 @@ class Regression:
         for _ in range(steps // STEPS_PER_CALL):
             epochs = -(-STEPS_PER_CALL * batch_size // len(rows))
             order = random.permuted(np.tile(rows, (epochs, 1)), axis=1).ravel()[: STEPS_PER_CALL * batch_size]
-            batches = self.inputs.take(order := order.reshape(STEPS_PER_CALL, -1)), self.targets[order]
+            order = order.reshape(STEPS_PER_CALL, -1)
+            batches = self.inputs.take(order), self.targets[order], np.float32(self.row_weights[order])
             state = _advance(self.likelihood, state, start._replace(network=None), gains, settings, batches)
             yield _actual(start, gains, jax.device_get(state[2]))
 
@@ -253,15 +257,18 @@ def _advance(
     adam = optax.scale_by_adam(b2=0.99)
     precision = np.float32(_bias_precision(len(start.bias), likelihood in (density, interval)))
 
-    def loss(params: Weights, strength: Array, inputs: Inputs, targets: Array) -> Array:
+    def loss(params: Weights, strength: Array, inputs: Inputs, targets: Array, row_weights: Array) -> Array:
         weights, kernels = _actual(start, gains, params), {name: own["kernel"] for name, own in params.network.items()}
-        outputs = weights.bias[None] + inputs.linear @ weights.trend + _network(weights.network, inputs.squashed)
+        # Accelerators round float32 products by default, and the fitted weights are used at full precision.
+        trend = jnp.dot(inputs.linear, weights.trend, precision="highest")
+        outputs = weights.bias[None] + trend + _network(weights.network, inputs.squashed)
         # A group lasso, which lets the network drop the parents that act linearly or not at all.
         norms = sum(jnp.sqrt(jnp.square(kernels[name]).sum(1) + 1e-4) for name in ("first", "linear"))
         squares = sum(jnp.square(kernels[name]).sum() for name in ("second", "last"))
-        log_prior = weights.bias @ precision @ weights.bias / 2 + jnp.log1p(jnp.square(weights.trend / prior)).sum()
+        roughness = jnp.einsum("i,ij,j", weights.bias, precision, weights.bias, precision="highest")
+        log_prior = roughness / 2 + jnp.log1p(jnp.square(weights.trend / prior)).sum()
         penalty = (strength * norms).sum() + weight_decay * squares / 2 + log_prior
-        return penalty / rows - likelihood(outputs, targets).mean()
+        return penalty / rows - (row_weights * likelihood(outputs, targets)).mean()
 
     def step(state: Tree, batch: Tree) -> tuple[Tree, None]:
         params, opt_state, average = state

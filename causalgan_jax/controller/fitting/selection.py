@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 
 from causalgan_jax.controller.fitting import regression
 from causalgan_jax.controller.fitting.links import Links
-from causalgan_jax.controller.fitting.regression import Free, Inputs, Regression, Rows, Scores, Weights
+from causalgan_jax.controller.fitting.regression import Free, Inputs, Regression, Rows, RowWeights, Scores, Weights
 from causalgan_jax.controller.model.location_scale import LOCATION, LOG_SCALE, OUTPUTS, LocationScale
 from causalgan_jax.labels.kinds import Binary, Continuous, Label, Ordinal
 
@@ -38,9 +38,10 @@ class Budget(NamedTuple):
 
 
 class Folds:
-    """Splits of the rows that keep each group together."""
+    """Splits of the rows that keep each group together, and the weights with which rows are scored."""
 
-    def __init__(self, groups: Int[np.ndarray, " rows"]) -> None:
+    def __init__(self, groups: Int[np.ndarray, " rows"], row_weights: RowWeights) -> None:
+        self.row_weights = row_weights / row_weights.mean()
         self.groups = np.unique(groups, return_inverse=True)[1]
         count = int(self.groups.max()) + 1
         if count < FOLDS:
@@ -83,7 +84,8 @@ class Candidate:
         return self.score(self.outputs, self.folds.scored)
 
     def score(self, outputs: np.ndarray, rows: Rows) -> Scores:
-        return self.regression.scores(outputs, rows) + (0 if self.offsets is None else self.offsets[rows])
+        scores = self.regression.scores(outputs, rows) + (0 if self.offsets is None else self.offsets[rows])
+        return self.folds.row_weights[rows] * scores
 
     def or_better(self, other: "Candidate") -> "Candidate":
         return other if self.folds.clearly_better(other.scores, self.scores) else self
@@ -118,18 +120,25 @@ class Candidate:
 
 
 def select(
-    label: Label, column: np.ndarray, inputs: Inputs, linear_inputs: np.ndarray, folds: Folds, budget: Budget, seed: int
+    label: Label,
+    column: np.ndarray,
+    inputs: Inputs,
+    linear_inputs: np.ndarray,
+    row_weights: RowWeights,
+    folds: Folds,
+    budget: Budget,
+    seed: int,
 ) -> Candidate:
-    """The best model of a column without gaps. `budget.steps=0` tries no network."""
+    """The best model of a column without gaps, fitted with `row_weights`. `budget.steps=0` tries no network."""
     if isinstance(label, Continuous | Ordinal):
-        return _select_ordered(Links(label, column), column, inputs, linear_inputs, folds, budget, seed)
-    shares = np.log(np.bincount(column.astype(int), minlength=len(label.categories)) + 0.5, dtype=np.float32)
+        return _select_ordered(Links(label, column, row_weights), column, inputs, linear_inputs, folds, budget, seed)
+    shares = np.log(np.bincount(column.astype(int), row_weights, len(label.categories)) + 0.5, dtype=np.float32)
     likelihood, bias = (
         (regression.binary, np.diff(shares))
         if isinstance(label, Binary)
         else (regression.categorical, shares - shares.mean())
     )
-    problem = Regression(likelihood, inputs, np.stack([column, column], axis=1), linear_inputs)
+    problem = Regression(likelihood, inputs, np.stack([column, column], axis=1), linear_inputs, row_weights)
     everything = np.ones(len(bias), bool)
     start = Weights(bias, np.zeros((len(linear_inputs), len(bias)), np.float32))
     best = _linear(problem, folds, Free(everything, everything), start)
@@ -157,7 +166,8 @@ def _select_ordered(
         likelihood = regression.interval if (end > start).any() else regression.density
         # The link has seen the held-out rows, so each of its cuts costs what the AIC says.
         offsets = log_slopes - (len(link.cuts) - 2) / len(column)
-        return Regression(likelihood, inputs, np.array([start, end], np.float32).T, linear_inputs), offsets
+        targets = np.array([start, end], np.float32).T
+        return Regression(likelihood, inputs, targets, linear_inputs, links.row_weights), offsets
 
     def linear(link: LocationScale, start: Weights) -> Candidate:
         problem, offsets = problem_of(link)

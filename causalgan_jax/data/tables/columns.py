@@ -40,11 +40,16 @@ CodeTable = Float32[np.ndarray, "rows labels"]
 
 
 def infer_labels(
-    table: Table, names: Sequence[str], conventions: Conventions, rows: np.ndarray | slice = slice(None)
+    table: Table,
+    names: Sequence[str],
+    conventions: Conventions,
+    rows: np.ndarray | slice = slice(None),
+    weights: np.ndarray | None = None,
 ) -> tuple[tuple[Label, ...], CodeTable]:
     """Infers each column's label. Returns the labels, and the codes of all rows with NaN for a missing value.
 
-    The categories are those of the whole table. Anything that is estimated comes from `rows` alone.
+    The categories are those of the whole table. Anything that is estimated comes from `rows` alone, with
+    their sampling `weights`.
     """
     table = with_derived(table, names, dict(conventions.listed))
     declared = {name: kind for name in names if (kind := _declared_kind(table.column(name)))}
@@ -69,7 +74,7 @@ def infer_labels(
     numbered = [at for at, label in enumerate(labels) if label.name not in kinds and _may_be_ordered(label)]
     for at in trending(labels, fitted, numbered):
         labels[at] = Ordinal(names[at], cast(Categorical, labels[at]).categories)
-    return with_scales(labels, fitted), codes
+    return with_scales(labels, fitted, weights), codes
 
 
 def read_codes(table: Table, labels: Sequence[Label], conventions: Conventions) -> CodeTable:
