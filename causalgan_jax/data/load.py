@@ -22,6 +22,7 @@ from causalgan_jax.data.sources.tfds import tfds_source
 from causalgan_jax.data.tables.columns import CodeTable, infer_labels, read_codes
 from causalgan_jax.data.tables.file_column import named_file_column, refuse_duplicate_files
 from causalgan_jax.data.tables.groups import find_group, read_groups, refuse_copied_rows, refuse_shared_groups
+from causalgan_jax.data.tables.order import refuse_unordered_counts
 from causalgan_jax.data.tables.reading import as_table, read_table
 from causalgan_jax.data.tables.splits import Split, held_out_by_path, read_split
 from causalgan_jax.data.tables.table import Table, refuse_summary_rows, row_texts
@@ -90,7 +91,7 @@ def _labelled(
     labels, codes = _encoded(table, names, conventions, known, fitted_rows, sampling_weights)
     if not weighting.column:
         refuse_unused_weights(table, labels, codes, with_images=with_images)
-    group = conventions.group or find_group(table, names)
+    group = conventions.group or find_group(table, [*names, *weighting.columns], codes)
     groups = None if canonical(group) in ("", "none") else read_groups(table, group)
     if groups is not None and uses_split:
         refuse_shared_groups(table, group, groups, held_out)
@@ -101,7 +102,7 @@ def _labelled(
         elif groups is not None and not conventions.group and table.find(group) is not None:
             refuse_copied_rows(table, group, groups, codes)
     conventions = dataclasses.replace(conventions, group=group)
-    return Dataset(
+    dataset = Dataset(
         labels,
         codes,
         None,
@@ -114,6 +115,9 @@ def _labelled(
         weights=weights,
         weighting=weighting,
     )
+    if inferred := set(names) - {label.name for label in known} - dict(conventions.kinds).keys():
+        refuse_unordered_counts(labels, codes[dataset.independent_rows()], inferred)
+    return dataset
 
 
 def _split(source: Source, names: Sequence[str], setting: str, *, is_used: bool) -> Split:

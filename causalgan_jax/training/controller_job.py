@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from causalgan_jax.controller.fitting import joint_critic
 from causalgan_jax.controller.fitting.fit import fit
+from causalgan_jax.controller.fitting.gaps import require_joint_rows
 from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.dataset import Dataset
@@ -32,6 +33,8 @@ STEPS_PER_CALL = 100
 def train_controller(config: ConfigDict, graph: Graph, dataset: Dataset, run: RunFolder, loop: Loop) -> Model:
     codes, groups, weights = dataset.fitted
     settings, checkpoints = config.controller, run.checkpoints("controller")
+    if not run.has_started("controller"):
+        require_joint_rows(graph, codes)
 
     def model_of(controller: Controller, params: Tree) -> Model:
         return Model(

@@ -102,6 +102,16 @@ def test_the_papers_joint_critic_learns(recipe, tmp_path):
     assert cg.probability(model, {"a": 1, "b": 0}) == pytest.approx(0.56, abs=0.1)  # 0.25 at the start
 
 
+@pytest.mark.filterwarnings("ignore:.*rows lack a value")
+@pytest.mark.parametrize("together", [0, 3])
+def test_a_cause_and_an_effect_that_hardly_share_a_row_are_refused(together, tmp_path):
+    rows = np.arange(200)
+    table = pd.DataFrame({"a": np.where(rows < 100 + together, rows % 2, np.nan)})
+    table["b"] = np.where(rows >= 100, rows % 2, np.nan)
+    with pytest.raises(cg.DataError, match=f"but {together} have both"):
+        fitted(table, "a -> b", tmp_path)
+
+
 def test_the_papers_controller_refuses_other_kinds(tmp_path):
     with pytest.raises(cg.ConfigError, match="binary labels only"):
         fitted(pd.DataFrame({"a": np.linspace(0, 1, 50)}), "a", tmp_path, recipe="paper")

@@ -161,24 +161,48 @@ def test_a_small_count_is_not_a_binary_label_with_typing_errors(read):
     assert data.labels[0].values(data.codes[:, 0]).mean() == 0.25
 
 
+@pytest.mark.parametrize("numbering", [[1, 2, 3, 4, 5], [3, 5, 1, 4, 2]])
+def test_a_few_whole_numbers_get_no_order_even_if_they_trend_with_another_label(load, numbering):
+    cause, noise = np.random.default_rng(0).normal(size=(2, 500))
+    frame = pd.DataFrame({"scanner": np.array(numbering)[pd.qcut(cause + noise / 2, 5, labels=False)], "cause": cause})
+    assert load(list(frame), frame=frame, with_images=False).labels[0] == Categorical("scanner", (1, 2, 3, 4, 5))
+
+
+def test_many_whole_numbers_that_act_as_names_are_not_taken_for_amounts(load):
+    random = np.random.default_rng(0)
+    number = random.integers(20, size=3000)
+    rates = {"jumping": random.uniform(0.1, 0.9, 20), "rising": np.arange(20) / 20, "any": np.arange(20) > 0}
+    frame = pd.DataFrame({"x": number} | {name: random.random(3000) < rate[number] for name, rate in rates.items()})
+    assert load(["x", "rising", "any"], frame=frame, with_images=False).labels[0].kind == "count"
+    with pytest.raises(DataError, match=r"jumping jumps .* 'x=categorical' .* 'x=count'"):
+        load(list(frame), frame=frame, with_images=False)
+    assert load(list(frame), frame=frame, with_images=False, types="x=count").labels[0].kind == "count"
+
+
 @pytest.mark.parametrize(
-    ("name", "score", "kind"),
+    ("values", "kind"),
     [
-        ("rating", lambda cause: cause, "ordinal"),
-        ("rating", lambda cause: -np.abs(cause), "ordinal"),
-        ("rating", lambda cause: 0 * cause, "categorical"),
-        ("shuffled", lambda cause: cause, "categorical"),
-        ("tumour_type", lambda cause: cause, "categorical"),
+        ([-45, -30, -10, 0, 10, 15, 40, 90], "continuous"),
+        ([0, 5, 10, 25, 50, 100], "count"),
+        ([10, 20, 30, 40, 50], "categorical"),
+        ([1, 2, 3, 4, 40], "categorical"),
+        ([104, 217, 350, 412, 960], "categorical"),
     ],
 )
-def test_whole_numbers_are_ordered_where_they_trend_with_another_label(load, name, score, kind):
-    cause, noise, other = np.random.default_rng(0).normal(size=(3, 500))
-    levels = pd.qcut(score(cause) + 0.5 * noise, 5, labels=False)
-    values = np.array([3, 5, 1, 4, 2] if name == "shuffled" else [1, 2, 3, 4, 5])[levels]
-    frame = pd.DataFrame({name: values, "cause": cause, "other": other > 0})
-    data = load(list(frame), frame=frame, with_images=False)
-    assert (data.labels[0].kind, data.labels[0].categories) == (kind, (1, 2, 3, 4, 5))
-    np.testing.assert_array_equal(data.codes[:, 0], values - 1)
+def test_unevenly_spaced_numbers_over_a_wide_range_are_a_measurement(read, values, kind):
+    assert read(values * 10).labels[0].kind == kind
+
+
+@pytest.mark.filterwarnings("ignore:.*rows lack a value")
+def test_zeros_far_below_all_other_values_are_asked_about(read):
+    random = np.random.default_rng(0)
+    for known in (random.normal(170, 9, 200).round(), random.normal(32, 6, 200).round(1)):
+        with pytest.raises(DataError, match=r"x is '0\.0' in 15 of 215 rows.*'x=0\.0' to data\.missing.*'x=' to"):
+            read([*known, *[0] * 15])
+        assert read([*known, *[0] * 15], missing="x=0").labels[0].mean == pytest.approx(known.mean())
+        assert read([*known, *[0] * 15], missing="x=").labels[0].low == 0
+    for amounts in (random.lognormal(5, 0.6, 200), random.poisson(5, 200), random.normal(5, 9, 200)):
+        assert read([*amounts, *[0] * 15]).codes[-1] == 0
 
 
 def test_one_hot_columns_are_one_label(load, tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import xlwt
 from etils import epath
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,11 +71,17 @@ def test_other_formats(load, paint, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])
     sheet = book.create_sheet("labels")
-    for row in [["Our photos"], [], ["file", *NAMES], *frame.iloc[:, :3].to_numpy().tolist()]:
+    old_book = xlwt.Workbook()
+    old_book.add_sheet("notes").write(0, 0, "Read me first")
+    old_sheet = old_book.add_sheet("labels")
+    for number, row in enumerate([["Our photos"], [], ["file", *NAMES], *frame.iloc[:, :3].to_numpy().tolist()]):
         sheet.append(row)
+        for place, cell in enumerate(row):
+            old_sheet.write(number, place, cell)
+    old_book.save(tmp_path / "t.xls")
     book.save(tmp_path / "t.xlsx")
     images = paint(tmp_path / "images", {"a.png": 1, "b.png": 2, "c.png": 3})
-    for suffix in ("parquet", "jsonl", "xlsx", "dta"):
+    for suffix in ("parquet", "jsonl", "xlsx", "xls", "dta"):
         data = load(NAMES, labels=tmp_path / f"t.{suffix}", images=images)
         assert data.codes.tolist() == CODES
         assert data.images.pixels[:, 0, 0, 0].tolist() == [1, 2, 3]
@@ -118,7 +125,8 @@ def test_the_published_forms_of_celeba_agree(load, shared_data):
         ("t.dta", b"", "not a readable Stata file"),
         ("t.sav", b"", "is a .sav file"),
         ("t.csv", b"n,Wearing_Hat,age\n" + b"-,1,2\n-,0,3\n" * 60 + b"Total,1,300\n", "'Total' in row 122"),
-        ("t.xls", b"", "give the table as CSV"),
+        ("t.xls", CLEAN.encode(), "not a readable xls"),
+        ("t.ods", b"", "give the table as CSV"),
     ],
 )
 def test_mistakes_get_one_line(name, content, message, load, tmp_path):

@@ -32,6 +32,7 @@ from causalgan_jax.errors import CausalGanWarning, DataError
         (["00.png", "07.png"], ["0", "7.0"]),
         (["07.png", "7.png"], ["07", "7"]),
         (["sub-1/anat/sub-1_T1w.png", "sub-10/anat/sub-10_ses-1_T1w.png"], ["sub-1", "sub-10"]),
+        (["Yale_001_alff.png", "Yale_0010_alff.png"], ["Yale_001", "Yale_0010"]),
     ],
 )
 def test_names_find_their_files_in_a_folder_and_a_zip(files, cells, load, paint, tmp_path):
@@ -41,6 +42,14 @@ def test_names_find_their_files_in_a_folder_and_a_zip(files, cells, load, paint,
     assert shades(load(["x"], labels=table, images=folder)) == [20, 10]
     if "old/a.png" not in files and "\\" not in cells[0]:
         assert shades(load(["x"], labels=table, images=archive)) == [20, 10]
+
+
+def test_a_missing_image_is_not_replaced_by_a_file_that_begins_like_it(load, paint, tmp_path):
+    folder = paint(tmp_path / "images", {"a.png": 10, "a_mask.png": 1, "b_mask.png": 2})
+    with pytest.warns(CausalGanWarning, match="1 of 2 training rows have no image"):
+        assert shades(load(["x"], labels=write(tmp_path / "t.csv", "scan,x\na,0\nb,1\n"), images=folder)) == [10]
+    with pytest.raises(DataError, match=r"the table has 'b\.png'"):
+        load(["x"], labels=write(tmp_path / "t.csv", ",x,scan\n0,0,b.png\n1,1,c.png\n"), images=folder)
 
 
 def test_a_counter_is_not_taken_for_the_file_names(load, paint, tmp_path):
@@ -160,6 +169,11 @@ def test_an_unclear_split_is_refused_with_a_setting_that_works(read, title, cell
     assert len(read({"note": "-", title: cells}, split=setting).fitted_rows) == 160
 
 
+def test_the_advice_on_a_split_of_0_and_2_trains_on_0_even_if_2_is_commoner(read):
+    with pytest.raises(DataError, match=r"data\.split='split=0'"):
+        read({"split": split_of("2", "0")})
+
+
 @pytest.mark.parametrize(
     ("columns", "settings", "message"),
     [
@@ -233,6 +247,26 @@ def test_groups_are_found_and_must_not_span_splits(read, title, pattern, setting
     with pytest.raises(DataError, match="5 of 45 held-out rows share their"):
         read(leaking, group=setting)
     assert read(leaking, group="none").groups is None
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+@pytest.mark.parametrize("visits", [2, 8, 120])
+def test_people_are_found_under_any_title_by_the_labels_that_they_keep(read, visits, is_shuffled):
+    random = np.random.default_rng(0)
+    person = np.repeat(np.arange(60), visits)
+    person = random.permutation(person) if is_shuffled else person
+    columns = {"note": "-", "eid": random.permutation(9000)[person], "x": random.integers(2, size=60)[person]}
+    columns["ward"] = random.integers(30, size=len(person))
+    data = read(columns)
+    assert data.conventions.group == "eid" and data.groups.tolist() == pd.factorize(person)[0].tolist()
+    with pytest.raises(DataError, match="held-out rows share their eid"):
+        read(columns | {"split": np.where(np.arange(len(person)) % 4, "train", "test")})
+
+
+def test_what_a_label_was_made_from_is_no_person(read):
+    age = np.random.default_rng(0).integers(20, 90, 500)
+    assert read({"age": age, "x": age >= 65}).groups is None
+    assert read({"name": [f"bird {number}" for number in age], "x": age}).groups is None
 
 
 @pytest.mark.parametrize("title", ["patientId", "image_id"])

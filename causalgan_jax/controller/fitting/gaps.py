@@ -26,7 +26,10 @@ from causalgan_jax.controller.model.mechanisms import Mechanism, Outputs, Values
 from causalgan_jax.controller.model.network import Controller, apply_network
 from causalgan_jax.controller.model.sampling import noise_at, uniforms
 from causalgan_jax.controller.model.wiring import Columns, Wiring, wires
+from causalgan_jax.errors import DataError
+from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.balance import weighted_rows
+from causalgan_jax.labels.support import FEW_ROWS
 from causalgan_jax.stage import Tree
 
 LEARNING_RATE = 1e-2
@@ -55,6 +58,22 @@ class _Observed(Imposed):
 
 
 jax.tree_util.register_static(_Observed)
+
+
+def require_joint_rows(graph: Graph, codes: Float[np.ndarray, "rows labels"]) -> None:
+    """Refuses a table that all but never records a label with its cause. The fit would find no effect there."""
+    known = ~np.isnan(codes)
+    edges = [(cause, effect) for effect, causes in enumerate(graph.parents) for cause in causes]
+    pairs = [pair for shared in graph.confounders for pair in itertools.combinations(shared, 2)]
+    for first, second in edges + pairs:
+        together = int(np.sum(known[:, first] & known[:, second]))
+        alone = known[:, first].sum(), known[:, second].sum()
+        if together < min(FEW_ROWS, min(alone) / 2):
+            raise DataError(
+                f"{graph.names[first]} is known in {alone[0]:,} training rows and {graph.names[second]} in "
+                f"{alone[1]:,}, but {together} have both, so nothing can be learned of how they are related. If a "
+                "person's values are spread over several rows, copy them into each; otherwise take out that edge."
+            )
 
 
 def missing_causes(controller: Controller, codes: Float[np.ndarray, "rows labels"]) -> set[int]:

@@ -20,6 +20,7 @@ _UNKNOWN_WORDS = re.compile(
 # The codes that surveys and registries use for "refused", "not asked" and "not known".
 _UNKNOWN_NUMBERS = re.compile(r"-[189]|-?(77+|88+|9+[789](\.9+)?)")
 _MAX_LISTED = 100  # values that a message spells out
+_MIN_SPREAD_VALUES = 5
 _MIN_ONE_HOT_ROWS = 20  # in fewer, columns exclude each other by chance
 
 
@@ -77,13 +78,15 @@ def refuse_ambiguous_labels(
             continue
         # CelebA writes no as -1 throughout. CheXpert writes "uncertain" so, beside 0 and blanks.
         is_uncertain = with_zero > with_minus or (with_minus == 1 and column.blanks() > 0)
-        suspects = ([-1.0] if is_uncertain and -1.0 in column.counts else []) if at in yes_no else _unknowns(column)
+        uncertain = [-1.0] if is_uncertain and -1.0 in column.counts else []
+        suspects = uncertain if at in yes_no else _unknowns(column, is_quantity)
         for value in suspects:
             text = column.spelling(value)
             keep = f"'{name}=' to data.missing" if is_quantity else f"'{name}={label.kind}' to data.types"
+            for_all = f", or '{text}' for every label" if value else ""  # 0 is also every binary label's no
             raise DataError(
                 f"{name} is {text!r} in {column.counts[value]:,} of {len(codes):,} rows. If that means 'not known', "
-                f"add '{name}={text}' to data.missing, or '{text}' for every label; if it is a value like the others, "
+                f"add '{name}={text}' to data.missing{for_all}; if it is a value like the others, "
                 f"add {keep}.{blank_advice(column) if at in yes_no else ''}"
             )
         if items := list_items([column.spelling(value) for value in column.counts if isinstance(value, str)]):
@@ -108,7 +111,7 @@ def _is_one_word(spellings: Sequence[str]) -> bool:
     return len(spellings) == 1 or (len(word) > 2 and usual.issuperset(spellings))
 
 
-def _unknowns(column: Column) -> Iterator[Value]:
+def _unknowns(column: Column, is_quantity: bool) -> Iterator[Value]:
     """Words for "not known", and the usual codes for it where they lie far from the column's other numbers."""
     suspects = [value for value in column.counts if looks_unknown(value)]
     others = [value for value in column.counts.keys() - suspects if isinstance(value, float)]
@@ -118,6 +121,20 @@ def _unknowns(column: Column) -> Iterator[Value]:
         margin = (high - low) * (0.25 if column.counts[value] > 1 else 2)
         if isinstance(value, str) or value < 0 <= low or value > high + margin or (value < low - margin and value < -1):
             yield value
+    if is_quantity and _has_stray_zeros(column):
+        yield 0.0
+
+
+def _has_stray_zeros(column: Column) -> bool:
+    """Whether zeros lie far below all other values, as among heights. Amounts spent reach down to theirs."""
+    counts = {value: count for value, count in column.counts.items() if isinstance(value, float) and value}
+    if 0.0 not in column.counts or len(counts) < _MIN_SPREAD_VALUES:
+        return False
+    values = np.array(list(counts))
+    mean = np.average(values, weights=list(counts.values()))
+    spread = np.sqrt(np.average(np.square(values - mean), weights=list(counts.values())))
+    step = np.median(np.diff(np.sort(values)))
+    return bool(mean > 3 * spread and values.min() > max(spread, 3 * step))
 
 
 def _refuse_one_hot(names: Sequence[str], codes: Float32[np.ndarray, "rows flags"]) -> None:

@@ -19,7 +19,7 @@ from causalgan_jax.data.tables.ambiguities import (
 )
 from causalgan_jax.data.tables.cells import Column, Value, read_columns, truth, value_of
 from causalgan_jax.data.tables.derived import list_items, with_derived
-from causalgan_jax.data.tables.order import trending
+from causalgan_jax.data.tables.order import are_measured
 from causalgan_jax.data.tables.table import Table, words_in
 from causalgan_jax.errors import DataError
 from causalgan_jax.labels.kinds import KINDS, Binary, Categorical, Continuous, Count, Label, Ordinal, with_scales
@@ -71,9 +71,6 @@ def infer_labels(
     for name, column in zip(names, fitted.T, strict=True):
         if not np.fmin.reduce(column) < np.fmax.reduce(column):
             raise DataError(f"{name} varies only in the held-out rows of {table.name}: check the split.")
-    numbered = [at for at, label in enumerate(labels) if label.name not in kinds and _may_be_ordered(label)]
-    for at in trending(labels, fitted, numbered):
-        labels[at] = Ordinal(names[at], cast(Categorical, labels[at]).categories)
     return with_scales(labels, fitted, weights), codes
 
 
@@ -159,17 +156,16 @@ def _infer_kind(column: Column) -> str:
     _refuse_words(column)
     if not all(map(float.is_integer, numbers)):
         return Continuous.kind
-    if len(numbers) <= (MAX_CATEGORIES if _names_classes(column.name) else MAX_INFERRED_NUMBER_CATEGORIES):
+    if _names_classes(column.name) and len(numbers) <= MAX_CATEGORIES:
+        return Categorical.kind
+    known = [number for number in numbers if not looks_unknown(number)]
+    if len(numbers) <= MAX_INFERRED_NUMBER_CATEGORIES and not are_measured(known):
         return Categorical.kind
     return Count.kind if all(map(_is_count, numbers)) else Continuous.kind
 
 
 def _names_classes(name: str) -> bool:
     return not name[-1].isdigit() and bool(_CLASS_NAME.fullmatch("_".join(words_in(name))))
-
-
-def _may_be_ordered(label: Label) -> bool:
-    return type(label) is Categorical and not isinstance(label.categories[0], str) and not _names_classes(label.name)
 
 
 def _refuse_words(column: Column) -> None:

@@ -39,7 +39,12 @@ def named_file_column(table: Table, names: Sequence[str]) -> pd.Series | None:
 def match_files(table: Table, names: Sequence[str], files: Sequence[str], location: epath.Path) -> list[str | None]:
     """For each row its file among `files`, or None. `names` are the labels, whose columns name no file."""
     index = _FileIndex(files)
-    column = _file_column(table, names, index, str(location))
+    if (column := _file_column(table, names, index)) is None:
+        # Only now, or a row whose image is missing would be given a file such as its mask.
+        index = _FileIndex(files, by_start=True)
+        column = _file_column(table, names, index)
+    if column is None:
+        raise _no_file_column(table, names, files[0], location)
     cells = row_texts(column)
     refuse_duplicate_files(table, cells)
     matched: list[str | None] = []
@@ -82,17 +87,20 @@ def _from_this_folder(
 
 
 class _FileIndex:
-    """Finds files by any tail of their path, with or without the extension, in any case; or else by a short name."""
+    """Finds files by any tail of their path, with or without the extension, in any case; or else by a short name.
 
-    def __init__(self, files: Sequence[str]) -> None:
-        self.example = files[0]
+    With `by_start`, the first words of any file's name are a short name.
+    """
+
+    def __init__(self, files: Sequence[str], *, by_start: bool = False) -> None:
+        self._by_start = by_start
         # Tails have one file nearly always, and a list for each would double the memory.
         self._first: dict[str, str] = {}
         self._others: dict[str, list[str]] = {}
         self._by_short_name: dict[str, list[str]] = {}
         for file in files:
             tails = _tails(_key(file))
-            for name in _short_names(tails[-1]):
+            for name in _short_names(tails[-1], by_start):
                 self._by_short_name.setdefault(name, []).append(file)
             for tail in tails:
                 if self._first.setdefault(tail, file) is not file:
@@ -117,13 +125,18 @@ class _FileIndex:
                 found = [file for file, fit in zip(found, fits, strict=True) if fit == best]
             if found:
                 return found
-        return self._by_short_name.get(re.sub(r"^(\d+)\.0$", r"\1", _key(cell)), []) if shortened else []
+        # A cell with a suffix is a whole name, and not the start of one.
+        if not shortened or (self._by_start and has_image_suffix(cell)):
+            return []
+        return self._by_short_name.get(re.sub(r"^(\d+)\.0$", r"\1", _key(cell)), [])
 
 
-def _short_names(name: str) -> list[str]:
+def _short_names(name: str, by_start: bool) -> list[str]:
     """A spreadsheet turns `007` into 7, and BIDS's tables say `sub-01` for `sub-01_ses-2_T1w`."""
     if name.isdecimal():
         return [name.lstrip("0") or "0"]
+    if by_start:
+        return [name[: mark.start()] for mark in re.finditer("(?<=.)[-_. ]", name)]
     return [name[: mark.start()] for mark in re.finditer("_", name)] if name.startswith("sub-") else []
 
 
@@ -163,7 +176,7 @@ def _candidates(table: Table, names: Sequence[str]) -> list[pd.Series]:
     return [column for column in columns if may_name_files(str(column.name), _sample(column))]
 
 
-def _file_column(table: Table, names: Sequence[str], index: _FileIndex, location: str) -> pd.Series:
+def _file_column(table: Table, names: Sequence[str], index: _FileIndex) -> pd.Series | None:
     """The column with the most matches. A counter can match by chance, so it ranks below real names."""
     columns = _candidates(table, names)
     if any(map(_has_suffixes, columns)):
@@ -191,10 +204,15 @@ def _file_column(table: Table, names: Sequence[str], index: _FileIndex, location
         if rank[0] and rank[1] > -len(_TITLES):
             # This column plainly holds the names, so the images are the wrong ones.
             break
-    example = _sample(columns[ranks.index(max(ranks))])[:1] if columns else []
+    return None
+
+
+def _no_file_column(table: Table, names: Sequence[str], file: str, location: epath.Path) -> DataError:
+    columns = [c for c in _candidates(table, names) if canonical(c.name) not in _INDEX_TITLES or _has_suffixes(c)]
+    example = _sample(max(columns, key=lambda c: (_has_suffixes(c), -_title_rank(c))))[:1] if columns else []
     seen = f"; the table has {example[0][:80]!r}" if example else ""
-    raise DataError(
-        f"No column of {table.name} names the images in {location} (such as {index.example!r}{seen}): "
+    return DataError(
+        f"No column of {table.name} names the images in {location} (such as {file!r}{seen}): "
         "check data.images, or add a 'file' column."
     )
 

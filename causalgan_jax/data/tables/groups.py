@@ -1,14 +1,16 @@
 """Which rows belong to one patient or person, and so are not independent."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float32, Int
 
 from causalgan_jax.data.tables.cells import MISSING, truth, value_of
 from causalgan_jax.data.tables.table import Table, distinct_texts, words_in
+from causalgan_jax.data.tables.weights import may_hold_weights
 from causalgan_jax.errors import DataError, did_you_mean
 from causalgan_jax.labels.names import canonical, visible
 
@@ -24,6 +26,10 @@ _OTHER_TITLE = re.compile(
 # With no more values than this, a column such as `study_id` or `subject` more likely names a trial or a topic.
 _MAX_CATEGORIES = 12
 _WORDS_IN_PATHS = ("patient", "subject", "participant", "sub")
+# A label is constant within groups if their rows disagree at most this share as often as any two rows do.
+_MAX_DISAGREEMENT = 0.1
+_MIN_EXPECTED_DISAGREEMENTS = 12  # with fewer, none at all may be chance
+_MAX_SEARCHED_ROWS = 200_000
 
 Groups = Int[np.ndarray, " rows"]
 
@@ -33,11 +39,55 @@ def may_hold_groups(title: str) -> bool:
     return bool(_PERSON_TITLE.fullmatch(name) or _OTHER_TITLE.fullmatch(name))
 
 
-def find_group(table: Table, names: Sequence[str]) -> str:
-    """The `data.group` that the table shows: an identifier that repeats and is no label. "" if there is none.
+def may_be_identifiers(cells: Sequence[str]) -> bool:
+    """Whether a column's first cells leave that possible: they are no fractions, and are many or come in runs."""
+    if any(re.fullmatch(r"[-+]?\d*[.,]\d*[1-9]\d*", cell.strip()) for cell in cells):
+        return False
+    values = len(set(cells))
+    return values > _MAX_CATEGORIES or values == len(list(itertools.groupby(cells)))
 
-    Of several, persons come before their studies or lesions, and then the one with the fewest groups.
-    """
+
+def find_group(table: Table, names: Sequence[str], codes: Float32[np.ndarray, "rows labels"]) -> str:
+    """The `data.group` that the table shows: an identifier that repeats and is none of `names`. "" if there is none."""
+    return _group_by_title(table, names) or _group_by_labels(table, names, codes)
+
+
+def _group_by_labels(table: Table, names: Sequence[str], codes: Float32[np.ndarray, "rows labels"]) -> str:
+    """The column of many repeated values within which the most labels are constant, and then with the fewest values."""
+    found = []
+    for column in table.other_columns(names):
+        title = str(column.name)
+        if not _MAX_CATEGORIES < column.nunique() < column.count() or may_hold_weights(title):
+            continue
+        numbers = pd.to_numeric(column.astype("string"), errors="coerce").to_numpy(float, na_value=np.nan)
+        if (numbers[np.isfinite(numbers)] % 1).any():
+            continue
+        groups = _numbered(column)
+        order = np.lexsort([groups, numbers])[:_MAX_SEARCHED_ROWS]
+        # A label that is a measurement cut into classes, as `old` is of `age`, is constant within it too.
+        may_be_measured = np.isfinite(numbers).any() and np.count_nonzero(np.diff(groups)) > 2 * groups.max()
+        if constant := sum(_is_constant(groups[order], label[order], may_be_measured) for label in codes.T):
+            found.append((-constant, groups.max(), title))
+    return min(found)[-1] if found else ""
+
+
+def _is_constant(groups: Groups, label: Float32[np.ndarray, " rows"], may_be_measured: bool) -> bool:
+    """Whether the label agrees within groups far more than chance explains. The rows are sorted by their group."""
+    groups = groups[~np.isnan(label)]
+    label = label[~np.isnan(label)]
+    is_same_group = np.diff(groups) == 0
+    differs = np.diff(label) != 0
+    shares = np.unique(label, return_counts=True)[1] / max(len(label), 1)
+    expected = is_same_group.sum() * (1 - shares @ shares)
+    # A class's number beside its name, or a measurement's ranges, say nothing of people.
+    is_renaming = len(shares) > np.sum(~is_same_group) and not (label % 1).any()
+    is_derived = is_renaming or (may_be_measured and differs.sum() < len(shares))
+    is_rare = np.sum(differs & is_same_group) <= _MAX_DISAGREEMENT * expected
+    return bool(expected >= _MIN_EXPECTED_DISAGREEMENTS and is_rare and not is_derived)
+
+
+def _group_by_title(table: Table, names: Sequence[str]) -> str:
+    """Of several, persons come before their studies or lesions, and then the one with the fewest groups."""
     found = []
     for column in table.other_columns(names):
         if may_hold_groups(title := str(column.name)):

@@ -9,7 +9,7 @@ import pandas as pd
 from causalgan_jax.data.images.decoding import has_image_suffix
 from causalgan_jax.data.tables.derived import items_of
 from causalgan_jax.data.tables.file_column import may_name_files
-from causalgan_jax.data.tables.groups import may_hold_groups
+from causalgan_jax.data.tables.groups import may_be_identifiers, may_hold_groups
 from causalgan_jax.data.tables.splits import may_hold_split
 from causalgan_jax.data.tables.table import cell_text, check_size
 from causalgan_jax.data.tables.weights import may_hold_weights
@@ -19,6 +19,7 @@ from causalgan_jax.labels.names import canonical
 # The header is looked for, and unused columns are judged, within this many rows.
 HEAD_ROWS = 100
 _CHUNK_ROWS = 10_000
+_SEARCHED_COLUMNS = 100  # from the left, for a person's identifier under an unknown title
 
 Row = tuple[int, Sequence[str]]  # the number that an editor shows, and the cells
 
@@ -78,6 +79,7 @@ def table_frame(rows: Iterable[Row], source: str, names: Sequence[str], *, delim
         if at == 0
         or is_short
         or canonical(title) in wanted
+        or (at < _SEARCHED_COLUMNS and may_be_identifiers([cells[at] for cells in sample]))
         or _may_matter(title, [cells[at] for cells in sample], has_all)
     ]
     rows, chunks, count, widest = itertools.chain(head, rows), [], 0, 0

@@ -1,53 +1,76 @@
-"""Whether a few whole numbers are steps on a scale, like a rating, or only the names of classes."""
+"""Whether whole numbers are amounts or only the names of classes. Classes are never given an order unasked."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float32
 
-from causalgan_jax.labels.kinds import Label
+from causalgan_jax.errors import DataError
+from causalgan_jax.labels.kinds import Count, Label
 
+_MIN_MEASURED_VALUES = 5
+_MIN_MEAN_STEP = 5
 _MAX_CELLS = 2**22  # of the rows that are looked at
 _MAX_INDICATORS = 12
-_MIN_CHI_SQUARE = 16  # for the trend: four standard errors
-_MIN_LINEAR_SHARE = 0.8  # of the variance between the levels
+_MIN_LEVELS = 12
+_MIN_JUMP = 4  # the median chi-square between neighbouring numbers; chance gives 0.45
+_MIN_JUMP_SHARE = 0.15  # of the mean chi-square between all numbers; shuffled numbers give about 0.45
 
 
-def trending(
-    labels: Sequence[Label], codes: Float32[np.ndarray, "rows labels"], candidates: Sequence[int]
-) -> list[int]:
-    """The candidates whose strongest association with another label is a steady rise or fall across their levels."""
+def are_measured(numbers: Collection[float]) -> bool:
+    """Whether a few whole numbers are unevenly spaced over a wide range, as angles and doses are.
+
+    Codes are seldom negative, and large ones have a fixed number of digits.
+
+    >>> are_measured([-40, -10, 0, 20, 90]), are_measured([0, 5, 10, 25, 100]), are_measured([101, 205, 310, 412, 977])
+    (True, True, False)
+    """
+    steps = np.diff(sorted(numbers))
+    if len(numbers) < _MIN_MEASURED_VALUES or np.ptp(steps) == 0:
+        return False
+    is_wide = steps.mean() >= _MIN_MEAN_STEP and np.median(steps) > 1
+    return bool(is_wide and (min(numbers) < 0 or len({len(f"{number:.0f}") for number in numbers}) > 1))
+
+
+def refuse_unordered_counts(
+    labels: Sequence[Label], codes: Float32[np.ndarray, "rows labels"], inferred: Collection[str]
+) -> None:
+    """Stops at an `inferred` count whose neighbouring numbers are no more alike than any two, as with numbered sites.
+
+    The rows must be independent.
+    """
+    candidates = [at for at, label in enumerate(labels) if isinstance(label, Count) and label.name in inferred]
     if not candidates:
-        return []
+        return
     codes = codes[np.random.default_rng(0).permutation(len(codes))[: _MAX_CELLS // len(labels) // _MAX_INDICATORS]]
     blocks = [_features(label, column) for label, column in zip(labels, codes.T, strict=True)]
-    features, owner = np.hstack(blocks), np.repeat(np.arange(len(labels)), [block.shape[1] for block in blocks])
-    return [at for at in candidates if _has_trend(codes[:, at], features[:, owner != at])]
+    features = pd.concat(blocks, axis=1, keys=range(len(labels)))
+    for at in candidates:
+        for other, _ in _jumping(codes[:, at], features.drop(columns=at))[:1]:
+            name = labels[at].name
+            raise DataError(
+                f"{name} holds whole numbers, and {labels[other].name} jumps from each to the next, as if they were "
+                f"names. If they are, add '{name}=categorical' to data.types; if they are amounts, add '{name}=count'."
+            )
 
 
-def _features(label: Label, column: Float32[np.ndarray, " rows"]) -> Float32[np.ndarray, "rows features"]:
-    """The label's rank; and its commonest values, or for a number its distance from the median."""
+def _features(label: Label, column: Float32[np.ndarray, " rows"]) -> pd.DataFrame:
+    """A number's rank, or an indicator of each of the commonest values."""
     series = pd.Series(column)
-    rank = series.rank(pct=True)
-    if label.discrete:
-        others = [(series == value).where(series.notna()) for value in series.value_counts().index[:_MAX_INDICATORS]]
-    else:
-        others = [(rank - 0.5).abs()]
-    features = pd.concat([rank, *others], axis=1).astype(np.float32)
-    return (features - features.mean()).fillna(0).to_numpy(np.float32)
+    if not label.discrete:
+        return series.rank(pct=True).to_frame()
+    values = series.value_counts().index[:_MAX_INDICATORS]
+    return pd.DataFrame({value: (series == value).astype(float).where(series.notna()) for value in values})
 
 
-def _has_trend(levels: Float32[np.ndarray, " rows"], features: Float32[np.ndarray, "rows features"]) -> bool:
-    """A one-way analysis of variance of each feature, split into a linear contrast and the rest."""
-    features = features[known := ~np.isnan(levels)]
-    values, level, sizes = np.unique(levels[known], return_inverse=True, return_counts=True)
-    if len(values) < 3 or not features.size:
-        return False
-    features = (features - features.mean(0)) / np.maximum(features.std(0), 1e-6)
-    sums = np.eye(len(values), dtype=np.float32)[level].T @ features
-    steps = (values - levels[known].mean()) / levels[known].std()
-    between, linear = np.square(sums).T @ (1 / sizes), np.square(steps @ sums) / len(level)
-    best = np.argmax(between + linear / 2)
-    # Chance alone adds 1 to `between` for each level.
-    return bool(linear[best] > max(_MIN_CHI_SQUARE, _MIN_LINEAR_SHARE * (between[best] - len(values))))
+def _jumping(levels: Float32[np.ndarray, " rows"], features: pd.DataFrame) -> pd.Index:
+    """The features whose means differ between neighbouring levels about as much as between any, and beyond chance."""
+    by_level = ((features - features.mean()) / features.std()).groupby(levels)
+    means = by_level.mean()
+    sizes = by_level.count()
+    if len(means) <= _MIN_LEVELS:
+        return pd.Index([])
+    jumps = (means.diff() ** 2 / (1 / sizes + 1 / sizes.shift())).median()
+    between = (sizes * means**2).mean()
+    return features.columns[(jumps > _MIN_JUMP) & (jumps > _MIN_JUMP_SHARE * between)]

@@ -1,8 +1,9 @@
-"""Reading a table from delimited text, xlsx, Parquet, Stata or JSON lines, compressed or not."""
+"""Reading a table from delimited text, Excel, Parquet, Stata or JSON lines, compressed or not."""
 
 import bz2
 import contextlib
 import gzip
+import io
 import itertools
 import json
 import lzma
@@ -23,7 +24,7 @@ from causalgan_jax.data.tables.table import MAX_ROWS, Table, check_size, without
 from causalgan_jax.errors import DataError
 from causalgan_jax.files.paths import as_path
 
-_UNREAD = {".xls", ".ods", ".numbers", ".json", ".tar", ".zst", ".feather", ".arrow", ".pkl", ".h5", ".mat"}
+_UNREAD = {".ods", ".numbers", ".json", ".tar", ".zst", ".feather", ".arrow", ".pkl", ".h5", ".mat"}
 _UNREAD |= {".sav", ".sas7bdat", ".xpt", ".rds", ".rdata", ".rda"}
 
 
@@ -93,16 +94,48 @@ def _xlsx(file: IO[bytes], source: str, names: Sequence[str]) -> Table:
         for number, cells in enumerate(sheet.iter_rows(values_only=True), start=1):
             yield number, ["" if cell is None else str(cell) for cell in cells]
 
-    def names_found(sheet: Any) -> int:
-        return max(survey(itertools.islice(rows(sheet), HEAD_ROWS), names).names, default=0)
-
     try:
         with contextlib.closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-            sheet = max(book.worksheets, key=lambda sheet: (names_found(sheet), sheet.sheet_state == "visible"))
+            sheet = max(
+                book.worksheets, key=lambda sheet: (_names_found(rows(sheet), names), sheet.sheet_state == "visible")
+            )
             return Table.from_frame(table_frame(rows(sheet), source, names), source)
     # XML parsers report damage as a SyntaxError.
     except (zipfile.BadZipFile, KeyError, SyntaxError):
         raise DataError(f"{source} is not a readable xlsx workbook: save it again, unprotected.") from None
+
+
+def _xls(file: IO[bytes], source: str, names: Sequence[str]) -> Table:
+    try:
+        import xlrd
+    except ImportError:
+        cure = "save it as xlsx, or run `pip install 'causalgan-jax[xls]'`"
+        raise DataError(f"{source} is an old Excel file: {cure}.") from None
+
+    def text(cell: Any) -> str:
+        """As `_xlsx` would give it. This format stores whole numbers, dates and errors as plain numbers."""
+        if cell.ctype == xlrd.XL_CELL_DATE:
+            return str(xlrd.xldate_as_datetime(cell.value, book.datemode))
+        if cell.ctype == xlrd.XL_CELL_ERROR:
+            return xlrd.error_text_from_code[cell.value]
+        return str(cell.value).removesuffix(".0") if cell.ctype == xlrd.XL_CELL_NUMBER else str(cell.value)
+
+    def rows(sheet: Any) -> Iterator[Row]:
+        return ((number, list(map(text, cells))) for number, cells in enumerate(sheet.get_rows(), start=1))
+
+    content = file.read()
+    try:
+        book = xlrd.open_workbook(file_contents=content, logfile=io.StringIO())
+    # xlrd reports damage with many unrelated exception types.
+    except Exception:
+        raise DataError(f"{source} is not a readable xls workbook: save it again as xlsx, unprotected.") from None
+    sheet = max(book.sheets(), key=lambda sheet: (_names_found(rows(sheet), names), sheet.visibility == 0))
+    return Table.from_frame(table_frame(rows(sheet), source, names), source)
+
+
+def _names_found(rows: Iterator[Row], names: Sequence[str]) -> int:
+    """How many of the names a sheet's best header has."""
+    return max(survey(itertools.islice(rows, HEAD_ROWS), names).names, default=0)
 
 
 def _parquet(file: IO[bytes], source: str, names: Sequence[str]) -> Table:
@@ -167,4 +200,12 @@ def _jsonl(file: IO[bytes], source: str, names: Sequence[str]) -> Table:
     return Table.from_frame(pd.DataFrame(list(records.values()), index=list(records), dtype=object), source)
 
 
-_READERS = {".xlsx": _xlsx, ".xlsm": _xlsx, ".parquet": _parquet, ".dta": _stata, ".jsonl": _jsonl, ".ndjson": _jsonl}
+_READERS = {
+    ".xls": _xls,
+    ".xlsx": _xlsx,
+    ".xlsm": _xlsx,
+    ".parquet": _parquet,
+    ".dta": _stata,
+    ".jsonl": _jsonl,
+    ".ndjson": _jsonl,
+}

@@ -127,20 +127,22 @@ def _by_column(table: Table, column: pd.Series) -> Split:
     title, counts = "_".join(words := words_in(str(column.name))), np.bincount(positions)
     commonest = texts[counts.argmax()]
     sides = list(map(is_held_out, texts))
+    # As in CelebA, where 0 trains. With 0 and 1 alone, CUB-200 and others mean the opposite.
+    is_numbered = bool(SPLIT_TITLES.intersection(words)) and _values(texts) in ({0}, {0, 2}, {0, 1, 2})
     if flag := _CLEAR_FLAG.fullmatch(title):
         sides = [None if yes is None else yes != bool(flag["train"]) for yes in map(_flag, texts)]
-    elif SPLIT_TITLES.intersection(words) and _values(texts) in ({0}, {0, 2}, {0, 1, 2}) and value_of(commonest) == 0:
-        # CelebA's numbering. With 0 and 1 alone, CUB-200 and others mean the opposite.
+    elif is_numbered and value_of(commonest) == 0:
         sides = [value_of(text) != 0 for text in texts]
     if None in sides:
         at = sides.index(None)
         tally = ", ".join(f"{texts[each][:30]!r} in {counts[each]:,} rows" for each in np.argsort(-counts)[:4])
-        example = "|".join([text for text, side in zip(texts, sides, strict=True) if side is False] or [commonest])
+        training = [text for text, side in zip(texts, sides, strict=True) if side is False]
+        example = "|".join(training or ["0" if is_numbered else commonest])
         place = table.place(np.argmax(positions == at))
         raise DataError(
             f"{column.name!r} looks like the split, but {texts[at][:30]!r} in {place} does not say whether the row is "
-            f"for training. It has {tally}. Name the training values, as in "
-            f"data.split='{column.name}={example}', to hold out all other rows; or set data.split=none to train on all."
+            f"for training. It has {tally}. Name the training values: if they are {example!r}, set "
+            f"data.split='{column.name}={example}', which holds out the rest. Or set data.split=none to train on all."
         )
     return Split(np.array(sides, bool)[positions], f"the column {column.name!r}")
 

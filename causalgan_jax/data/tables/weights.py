@@ -99,10 +99,11 @@ def read_weights(
 
 def refuse_unused_weights(table: Table, labels: Sequence[Label], codes: np.ndarray, *, with_images: bool) -> None:
     """Stops at a column that is no label, and whose title or place in the table suggests weights."""
-    is_tabulated = not with_images and _lists_combinations(labels, codes)
-    for column in table.other_columns([label.name for label in labels]):
+    columns = table.other_columns([label.name for label in labels])
+    is_tabulated = not with_images and _lists_combinations(labels, codes, columns)
+    for column in columns:
         title = str(column.name)
-        if not (may_hold_weights(title) or (is_tabulated and title)):
+        if not (may_hold_weights(title) or (is_tabulated and title and "id" not in words_in(title))):
             continue
         numbers = _numbers(table, title)
         numbers = numbers[np.isfinite(numbers)]
@@ -138,16 +139,21 @@ def _kind(title: str, weights: Float[np.ndarray, " rows"]) -> str:
     return COUNT if _COUNT_TITLE.fullmatch(_name(title)) else ""
 
 
-def _lists_combinations(labels: Sequence[Label], codes: np.ndarray) -> bool:
+def _lists_combinations(labels: Sequence[Label], codes: np.ndarray, others: Sequence[pd.Series]) -> bool:
     """Whether the rows are the cells of a cross-tabulation: most combinations of the labels, each equally often."""
     if len(labels) < 2 or not all(label.discrete for label in labels):
         return False
     cells = math.prod(len(label.typical_codes()) for label in labels)
-    # A table that is also broken down by a column outside the graph lists each combination a few times.
     if not cells / 2 < len(codes) <= _MAX_STRATA * cells:
         return False
     repeats = pd.DataFrame(codes).value_counts(dropna=False)
-    return repeats.max() == 1 or (repeats.nunique() == 1 and len(repeats) == cells)
+    if repeats.max() == 1:
+        return True
+    # A table that is also broken down by a column outside the graph lists a combination once for each of its values.
+    strata = (
+        pd.DataFrame(codes).assign(stratum=other.to_numpy()) for other in others if other.nunique() == repeats.min()
+    )
+    return len(repeats) == cells and any(not rows.duplicated().any() for rows in strata)
 
 
 def _is_counter(numbers: np.ndarray) -> bool:
