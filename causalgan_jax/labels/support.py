@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped, UInt64
 
-from causalgan_jax.labels.kinds import Continuous, Label
+from causalgan_jax.labels.kinds import Categorical, Continuous, Label
 
 FEW_ROWS = 10
 # A gap is a pair of values that at most GAP_ROWS rows have, where GAP_EXPECTED would if the two were independent.
@@ -23,13 +24,33 @@ Gap = tuple[int, int, int, int]  # a label's position and value, then another's
 Screens = Sequence[Sequence[int]]  # for each label its parents, and with hidden causes all that it depends on
 
 
+class Rare(NamedTuple):
+    """A label's categories that fewer than FEW_ROWS people have."""
+
+    codes: tuple[int, ...] = ()
+    are_rare_together: bool = True
+
+    @classmethod
+    def of(cls, label: Label, column: Int[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"] | None) -> "Rare":
+        """`column` is negative where the label is not known."""
+        if not isinstance(label, Categorical):
+            return cls()
+        size = len(label.categories)
+        people = np.flatnonzero(column >= 0) if groups is None else groups[column >= 0]
+        pairs = pd.unique(people.astype(np.int64) * size + column[column >= 0])
+        is_rare = np.bincount(pairs % size, minlength=size) < FEW_ROWS
+        together = len(np.unique(pairs[is_rare[pairs % size]] // size))
+        return cls(tuple(np.flatnonzero(is_rare).tolist()), together < FEW_ROWS)
+
+
 @dataclasses.dataclass(frozen=True)
 class Support:
-    """What the warnings of thin evidence need to know of the table."""
+    """What the warnings of thin evidence, and `save`, need to know of the table."""
 
     people: int  # rows, or groups of rows if the table has groups
     common: tuple[bytes, ...]  # for each label, the cells of its parents in which FEW_ROWS people have it recorded
     gaps: tuple[Gap, ...]
+    rare: tuple[Rare, ...] | None = None  # for each label; None in files of format 3
 
     @classmethod
     def of_table(
@@ -41,8 +62,11 @@ class Support:
     ) -> "Support":
         cells = coarse(labels, codes)
         if groups is None:
-            return cls.of_cells(screens, *distinct_rows(cells))
-        return cls.of_cells(screens, cells, np.ones(len(cells), int), groups)
+            support = cls.of_cells(screens, *distinct_rows(cells))
+        else:
+            support = cls.of_cells(screens, cells, np.ones(len(cells), int), groups)
+        rare = tuple(Rare.of(label, column, groups) for label, column in zip(labels, cells.T, strict=True))
+        return dataclasses.replace(support, rare=rare)
 
     @classmethod
     def of_cells(
@@ -62,12 +86,44 @@ class Support:
 
     def to_tree(self) -> dict[str, Any]:
         common = [np.frombuffer(cells, "<i2") for cells in self.common]
-        return {"people": self.people, "common": common, "gaps": np.array(self.gaps, np.int32).reshape(-1, 4)}
+        gaps = np.array(self.gaps, np.int32).reshape(-1, 4)
+        return {
+            "people": self.people,
+            "common": common,
+            "gaps": gaps,
+            "rare": self.rare and list(map(tuple, self.rare)),
+        }
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Support":
         common = tuple(cells.tobytes() for cells in tree["common"])
-        return cls(tree["people"], common, tuple(map(tuple, tree["gaps"].tolist())))
+        rare = tree["rare"] and tuple(Rare(*fields) for fields in tree["rare"])
+        return cls(tree["people"], common, tuple(map(tuple, tree["gaps"].tolist())), rare)
+
+    def recoded(self, screens: Screens, new_codes: Mapping[int, Int[np.ndarray, " categories"]]) -> "Support":
+        """After these labels' rare categories were pooled or left out."""
+        assert self.rare is not None
+        common = []
+        for label, screen in enumerate(screens):
+            cells = self.common_cells(label, len(screen)).copy() if screen else np.zeros((0, 0), int)
+            for place, parent in enumerate(screen):
+                if parent in new_codes:
+                    cells = cells[~np.isin(cells[:, place], self.rare[parent].codes)]
+                    cells[:, place] = new_codes[parent][cells[:, place]]
+            if len(screen) == 1 and screen[0] in new_codes:  # every category that is left is common
+                cells = np.arange(new_codes[screen[0]].max() + 1)
+            common.append(cells.astype("<i2").tobytes())
+
+        def code(label: int, value: int) -> int:
+            return int(new_codes[label][value]) if label in new_codes and value != RECORDED else value
+
+        gaps = tuple(
+            (first, code(first, one), second, code(second, other))
+            for first, one, second, other in self.gaps
+            if one not in self.rare[first].codes and other not in self.rare[second].codes
+        )
+        rare = tuple(Rare() if label in new_codes else each for label, each in enumerate(self.rare))
+        return Support(self.people, tuple(common), gaps, rare)
 
     def common_cells(self, label: int, columns: int) -> Cells:
         return np.frombuffer(self.common[label], "<i2").reshape(-1, columns)

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Sequence
 
 from etils import epath
 
@@ -12,9 +13,9 @@ CARD_FILE = "README.md"
 _OPENING = "---\nlibrary_name: causalgan-jax\ntags: [causal-inference, gan, jax]\n---\n"
 
 
-def write_card(model: Model, folder: epath.Path) -> None:
+def write_card(model: Model, folder: epath.Path, pooled_labels: Sequence[str]) -> None:
     """A card that somebody wrote or changed stays as it is."""
-    path, text = folder / CARD_FILE, _card(model)
+    path, text = folder / CARD_FILE, _card(model, pooled_labels)
     if not path.exists() or (old := path.read_bytes()) == _sealed(old.rpartition(b"<!--")[0]):
         write_whole(path, _sealed(text.encode()))
 
@@ -23,7 +24,7 @@ def _sealed(content: bytes) -> bytes:
     return content + f"<!-- as written by save: {zlib.crc32(content):08x} -->\n".encode()
 
 
-def _card(model: Model) -> str:
+def _card(model: Model, pooled_labels: Sequence[str]) -> str:
     def plain(text: str) -> str:
         return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))
 
@@ -34,6 +35,7 @@ def _card(model: Model) -> str:
         for label, causes in zip(model.labels, model.graph.to_dict().values(), strict=True)
     ]
     hidden = [f"\nA hidden cause is assumed for {plain(' and '.join(names))}." for names in model.graph.confounded()]
+    pooled = [f"\nThe rare values of {plain(name)} were pooled or left out." for name in pooled_labels]
     return "\n".join(
         [
             _OPENING,
@@ -44,9 +46,10 @@ def _card(model: Model) -> str:
             "| label | type | causes |\n| --- | --- | --- |",
             *rows,
             *hidden,
-            "\nIts causal answers hold only if this graph does. The file holds weights, the names of the categories, "
-            "each numeric label's smoothed distribution, and which combinations of causes are common. It holds no row "
-            "of the table, but it is not differentially private. Before sharing it, add the data's source and terms "
-            "here.\n\n",
+            *pooled,
+            "\nIts causal answers hold only if this graph does. The file holds weights, the names of the categories "
+            "that at least ten people have, each numeric label's smoothed distribution, and which combinations of "
+            "causes are common. It holds no row of the table, but it is not differentially private. Before sharing "
+            "it, add the data's source and terms here.\n\n",
         ]
     )

@@ -19,13 +19,14 @@ from causalgan_jax.gan.image_model import Gan
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels import kinds
-from causalgan_jax.labels.support import Support
+from causalgan_jax.labels.support import FEW_ROWS, Support
 from causalgan_jax.model.arrays_file import arrays_bytes, read_arrays
 from causalgan_jax.model.card import write_card
 from causalgan_jax.model.definition import Model
 from causalgan_jax.model.migrations import MODEL_FILE, RECORD_FILE
 from causalgan_jax.model.migrations.controller import shareable
 from causalgan_jax.model.migrations.header import Json, current_model, with_fitted_rows
+from causalgan_jax.model.pooling import pooled
 from causalgan_jax.stage import Tree
 
 HUB = "hf://"
@@ -34,16 +35,22 @@ HUB = "hf://"
 def save(params: Model, folder: PathLike) -> None:
     """Writes just the model, as `model.safetensors`, with a model card: no checkpoints, images or rows of the table.
 
+    Categories that fewer than ten people have are pooled, in a controller that is fitted anew.
+
     Args:
         params: a trained model.
         folder: where to put it. A run folder is refused. Another model that is there is moved to a folder beside it.
+
+    Raises:
+        RunError: if such categories cannot be pooled, since the generator has learned them or too few others are left.
     """
     if os.fspath(folder).startswith(HUB):
         raise RunError(f"save does not upload to {folder}: save to a folder, and run hf upload OWNER/NAME FOLDER.")
     path = as_path(folder)
     if (path / RECORD_FILE).exists():
         raise RunError(f"{folder} holds a training run, whose model would be overwritten: choose another folder.")
-    content = _model_bytes(_shareable(params))
+    shared, pooled_labels = pooled(_shareable(params))
+    content = _model_bytes(shared)
     # Earlier releases kept replaced models inside the folder, where they would be shared too.
     for earlier in [*path.glob(MODEL_FILE), *path.glob("model.before-*.safetensors")]:
         if (before := earlier.read_bytes()) != content:
@@ -53,7 +60,12 @@ def save(params: Model, folder: PathLike) -> None:
         if earlier.name != MODEL_FILE:
             earlier.unlink()
     write_whole(path / MODEL_FILE, content)
-    write_card(params, path)
+    write_card(shared, path, pooled_labels)
+    if pooled_labels:
+        warn(
+            f"The saved model has pooled or left out the values of {', '.join(pooled_labels)} that fewer than "
+            f"{FEW_ROWS} people have, so its answers differ a little from this one's."
+        )
 
 
 def load(folder: PathLike, *, image_models: Iterable[type[ImageModel]] = ()) -> Model:

@@ -8,8 +8,10 @@ import pytest
 from known_models import random_model
 
 import causalgan_jax as cg
+from causalgan_jax.controller.fitting.fit import fit
 from causalgan_jax.controller.model import sampling
-from causalgan_jax.labels.kinds import Categorical
+from causalgan_jax.graph import read_graph
+from causalgan_jax.labels.kinds import Categorical, Continuous, with_scales
 
 KEY = jax.random.key(0)
 
@@ -30,6 +32,18 @@ def test_other_distributions_sets_and_functions_compile_nothing(model, compilati
     second = ask({1: 1.0}, {1, 2, 4}, lambda site: 0 * site + 3)
     assert not compilations and first != second
     assert second[1] == pytest.approx(float(cg.probability(model, {"b": 1}, do={"site": 3})), abs=1e-5)
+
+
+def test_a_fit_with_another_seed_has_the_same_structure_and_compiles_nothing(compilations):
+    x, noise, gaps = np.random.default_rng(0).normal(size=(3, 300))
+    codes = np.float32([np.where(gaps > 1, np.nan, x), np.exp(np.sin(2 * x) + noise / 4)]).T
+    labels = with_scales([Continuous(name, 0, 1, 0, 0) for name in "xy"], codes)
+    keys = jax.random.key(1), jax.random.key(2)
+    first, first_weights = fit(read_graph("x -> y"), labels, codes, keys[0], steps=400)
+    compilations.clear()
+    second, second_weights = fit(read_graph("x -> y"), labels, codes, keys[1], steps=400)
+    assert not compilations and first == second and first.held_out[1].model == "network"
+    assert (first_weights["trend"] != second_weights["trend"]).any()
 
 
 def test_a_distribution_and_minus_one_may_be_traced(model):

@@ -20,6 +20,7 @@ from causalgan_jax.graph import read_graph
 from causalgan_jax.model import arrays_file
 from causalgan_jax.model.file import write_model
 from causalgan_jax.model.migrations import FORMAT
+from causalgan_jax.model.migrations.header import current_model
 from causalgan_jax.queries import rendering
 from causalgan_jax.training.run_folder import RunFolder
 
@@ -139,6 +140,28 @@ def test_a_format_2_run_notices_that_other_rows_would_be_fitted(tmp_path):
     run.require_same_data(dataclasses.replace(dataset, held_out=None))
     with pytest.raises(cg.RunError, match="rows to fit were 8,000, and are 7,000 others"):
         run.require_same_data(dataset)
+
+
+def test_the_rows_in_a_format_2_file_say_which_categories_are_rare():
+    arrays, header = arrays_file.read_arrays(epath.Path(FIXTURES / "format2" / "run" / "model.safetensors"))
+    assert not any(rare.codes for rare in cg.load(FIXTURES / "format2" / "run").support.rare)
+    combinations = np.zeros((2, len(header["labels"])), np.float32)
+    combinations[1] = 1
+    arrays["support"] = {"combinations": combinations, "counts": np.array([10, 9])}
+    assert set(current_model(arrays, header)[0]["support"]["rare"]) == {((1,), True)}
+
+
+@pytest.mark.filterwarnings("ignore:3 of 240 rows lack a value")
+def test_a_format_3_run_is_not_stopped_by_a_column_that_its_release_ignored(tmp_path):
+    run = RunFolder(shutil.copytree(FIXTURES / "format3" / "run", tmp_path / "run"))
+    table = data_of("format3")["labels"].assign(sampling_weight=np.arange(240) % 7 + 0.5)
+    config, graph = run.config(), run.model().graph
+    config.data.weight = ""  # as in the command that began it
+    config.gan.steps = 0
+    run.require_same_data(pipeline.prepare(pipeline.configured(config, graph, run), graph, table, run=run))
+    config.data.weight = "sampling_weight"
+    with pytest.raises(cg.RunError, match="the weights were none"):
+        run.require_same_data(pipeline.prepare(pipeline.configured(config, graph, run), graph, table, run=run))
 
 
 def test_a_newer_format_is_refused(config, tiny_run, tiny_model, tmp_path, monkeypatch):

@@ -1,11 +1,15 @@
 """Model files of earlier formats."""
 
 import contextlib
+import dataclasses
 import json
 from typing import Any
 
+import numpy as np
+
 from causalgan_jax.graph.dag import Graph
-from causalgan_jax.labels.support import Support
+from causalgan_jax.labels import kinds
+from causalgan_jax.labels.support import Rare, Support
 from causalgan_jax.stage import Tree
 
 Json = dict[str, Any]
@@ -20,9 +24,10 @@ def current_model(arrays: Tree, header: Json) -> tuple[Tree, Json]:
         gan = header["generator"] and header["generator"] | {"has_encoder": bool(header["encoder"])}
         header = header | {"image_model": gan and {"name": None, "config": gan}}
         weights = {name: arrays[name] for name in ("generator", "encoder") if header[name]}
-        arrays = arrays | {"image_model": weights or None, "support": _without_rows(arrays["support"], header["graph"])}
+        arrays = arrays | {"image_model": weights or None, "support": _without_rows(arrays["support"], header)}
     if header["format"] <= 3:
         header = header | {"weight": ""}
+        arrays = arrays | {"support": arrays["support"] and {"rare": None} | arrays["support"]}
     return arrays, header
 
 
@@ -34,10 +39,15 @@ def with_fitted_rows(header: Json, record: bytes) -> Json:
     return header
 
 
-def _without_rows(support: Tree, graph: Json) -> Tree:
+def _without_rows(support: Tree, header: Json) -> Tree:
     """Formats 1 and 2 kept the table's distinct rows with their counts."""
+    graph = header["graph"]
     screens = Graph(graph["names"], graph["parents"], graph["confounders"]).screens
-    return Support.of_cells(screens, support["combinations"], support["counts"]).to_tree()
+    columns = (np.repeat(column, support["counts"]) for column in support["combinations"].astype(int).T)
+    labels = map(kinds.from_json, header["labels"])
+    rare = tuple(Rare.of(label, column, None) for label, column in zip(labels, columns, strict=True))
+    found = Support.of_cells(screens, support["combinations"], support["counts"])
+    return dataclasses.replace(found, rare=rare).to_tree()
 
 
 def _from_format_1(header: Json) -> Json:

@@ -44,7 +44,11 @@ def current_record(record: Json) -> Json:
         settings = {"data.weight": "none"}
         if record["data"].get("groups") == "none" and not record["config"]["data.group"]:
             settings["data.group"] = "none"
-        record = record | {"config": record["config"] | settings, "defaults": record["defaults"] | settings}
+        record = record | {
+            "config": record["config"] | settings,
+            "defaults": record["defaults"] | settings,
+            "data": record["data"] | {"weights": "none"},
+        }
     return record
 
 
