@@ -34,6 +34,7 @@ def test_other_distributions_sets_and_functions_compile_nothing(model, compilati
     assert second[1] == pytest.approx(float(cg.probability(model, {"b": 1}, do={"site": 3})), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_fit_with_another_seed_has_the_same_structure_and_compiles_nothing(compilations):
     x, noise, gaps = np.random.default_rng(0).normal(size=(3, 300))
     codes = np.float32([np.where(gaps > 1, np.nan, x), np.exp(np.sin(2 * x) + noise / 4)]).T
