@@ -2,20 +2,20 @@
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt8
+from PIL import Image
 
 from causalgan_jax.analysis import audit_intervals as intervals
 from causalgan_jax.analysis.audit_heads import Reading, checked_outputs, read_outputs
-from causalgan_jax.arrays.shapes import Codes, Pixels, to_pictures
-from causalgan_jax.errors import QueryError
+from causalgan_jax.arrays.shapes import Codes, Pixels
+from causalgan_jax.errors import QueryError, warn
 from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels.kinds import Label
 from causalgan_jax.labels.names import position
@@ -26,16 +26,18 @@ from causalgan_jax.queries.counterfactuals import counterfactual
 from causalgan_jax.queries.keys import split_key
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.queries.samples import Samples
+from causalgan_jax.queries.tables import groups_of_files
 from causalgan_jax.stage import Tree
 
 BLOCK, PHOTO_BLOCK = 256, 16  # images that the classifier gets at once: at the model's size, and at their own
+PHOTO_BLOCK_BYTES = 2**26  # large photographs come in smaller batches
 SPILL_FRACTION = 0.1  # a pixel's change is spill if its mean is below this fraction of the largest
 MIN_SPILL_AREA = 0.5  # with less of the picture left alone, spill cannot be told from the label's own effect
-MIN_SEEN = 0.5  # with fewer edits seen, the pairs support no interval
+MIN_SEEN = 0.5  # with fewer edits seen, the pairs cannot clear a classifier
+MIN_FREEDOM = 10  # degrees of freedom; with fewer, an estimate rests on a handful of people
 
 WORLDS = ("before", "direct", "after")
 PATHS = {"total": (0, 2), "direct": (0, 1), "indirect": (1, 2)}  # the worlds that each compares
-COLUMNS = ["change", "low", "high", "flipped", "flipped_low", "flipped_high", "observed", "n"]
 
 Classifier = Callable[[np.ndarray], Any]
 Rows = Int[np.ndarray, " n"]
@@ -111,7 +113,8 @@ def audit(
         label: its name.
         values: `(before, after)`. By default a binary label's two, or a numeric one's mean less and plus its spread.
         samples: the individuals. Encoded photographs reach the classifier at their own size. By default `n` are drawn.
-        groups: for each of the `samples` its patient or person, by which the intervals are then clustered.
+        groups: for each of the `samples` its patient or person, by which the intervals are clustered. By default
+            these are found as in training, in the table or the paths that `encode` was given.
         by: labels whose factual values define subgroups. A continuous one is split at its quartiles.
         output: the class to audit: its column, or its value if the classifier returns classes. By default the
             second of two.
@@ -121,8 +124,9 @@ def audit(
 
     Returns:
         A DataFrame with rows `total`, `direct` and `indirect`, for each subgroup if there are any. It has the mean
-        `change` with an interval from `low` to `high`, and the fraction of decisions `flipped` with one from
-        `flipped_low` to `flipped_high`. With photographs, `observed` is the change estimated from the unedited ones.
+        `change` with a 95% interval from `low` to `high`, and the fraction of decisions `flipped`. With photographs,
+        `observed` is the change estimated from the unedited ones, and the generator's `error` is `change` less that.
+        Those three have 95% intervals too, such as `flipped_low` to `flipped_high`.
         Its `individuals` has everyone's labels, scores and decisions, and `grid(result.pairs())` shows their images.
         `attrs["limits"]` says, and the log shows, how the outputs were read and how far the generator limits this.
     """
@@ -133,7 +137,7 @@ def audit(
     index, key = position(label, params.graph.names), jax.random.key(0) if key is None else key
     pair = _two_values(params.labels[index], values)
     people = sample(params, n=n, key=key, images=False) if samples is None else samples
-    groups = np.arange(len(people)) if groups is None else pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
+    groups = pd.factorize(np.asarray(_groups_of(people) if groups is None else groups), use_na_sentinel=False)[0]
     if len(groups) != len(people) or len(np.unique(groups)) < 2:
         raise QueryError("An interval needs two individuals or more, and `groups` one entry for each.")
     subgroups = _subgroups(people, [by] if isinstance(by, str) else by)
@@ -145,7 +149,7 @@ def audit(
     outputs, seen = _classify_all(worlds, classifier, output)
     reading = read_outputs(np.stack(list(outputs.values())), output, threshold)
     scores = dict(zip(outputs, reading.scores, strict=True))
-    summarise = functools.partial(_summary, worlds, reading, scores, groups, seen)
+    summarise = functools.partial(_summary, worlds, reading, scores, groups)
     if subgroups:
         members = pd.Series(np.arange(len(people))).groupby(subgroups, observed=True)
         tables = {value: summarise(rows.to_numpy()) for value, rows in members}
@@ -158,9 +162,14 @@ def audit(
         for world, column in zip(WORLDS, () if found is None else found, strict=False):
             result.individuals[f"{kind}_{world}"] = column
     spill = float(np.mean(scores["spill"] - scores["before"])) if "spill" in scores else math.nan
-    limits = _limits(params.labels[index].name, reading, spill, seen, result)
+    limits = _limits(params.labels[index].name, reading, spill, seen, result, groups)
     result.attrs = {"threshold": reading.threshold, "spill": spill, "edits_seen": seen, "limits": limits}
     LOG.info(limits)
+    if seen is not None and seen < MIN_SEEN and "error" not in result:
+        warn(
+            f"The model sees only {seen:.0%} of its own edits of {params.labels[index].name}, so this audit "
+            "understates the change and cannot clear a classifier: audit held-out photographs, to measure that error."
+        )
     return result
 
 
@@ -170,6 +179,17 @@ def _two_values(label: Label, values: Sequence[Any] | None) -> Sequence[Any]:
     if not isinstance(values, tuple | list) or len(values) != 2:
         raise QueryError(f"An audit compares two values of {label.name}: give values=(before, after).")
     return values
+
+
+def _groups_of(people: Samples) -> Rows:
+    """The photographs' patients, by their table or else their paths. Anyone else is a group of their own."""
+    alone = np.arange(len(people))
+    if people.sources is None:
+        return alone
+    groups = np.asarray(people.sources.groups)
+    if (groups < 0).all() and all(paths := people.sources.paths()):
+        groups = groups_of_files(paths)
+    return np.where(groups < 0, -1 - alone, groups)
 
 
 def _subgroups(people: Samples, names: Sequence[str]) -> list[pd.Series]:
@@ -200,14 +220,24 @@ def _classify_all(worlds: Worlds, classifier: Classifier, output: Any) -> tuple[
 
 
 def _classify(model: Model, samples: Samples, classifier: Classifier, output: Any) -> Float[np.ndarray, "n outputs"]:
-    """Photographs keep their own size, so a batch ends where the size changes."""
-    batches: Any = [np.array(samples.images)]
-    if samples.sources is not None:
-        samples = jax.device_get(samples)
-        parts = (samples[at : at + PHOTO_BLOCK].at_full_size(model) for at in range(0, len(samples), PHOTO_BLOCK))
-        arrays = ([np.atleast_3d(np.asarray(photo)) for photo in part] for part in parts)
-        batches = (np.stack(list(alike)) for part in arrays for _, alike in itertools.groupby(part, np.shape))
+    batches: Iterable[np.ndarray] = [np.array(samples.images)]
+    if samples.sources is not None and samples.origin is not None:
+        before = np.asarray(samples.origin.photos)
+        batches = _batches(samples.sources.edited(model, before, np.asarray(samples.images)))
     return np.concatenate([checked_outputs(classifier(batch), len(batch), output) for batch in batches])
+
+
+def _batches(photos: Iterable[Image.Image]) -> Iterator[UInt8[np.ndarray, "n height width channels"]]:
+    """Photographs keep their own size, so a batch ends where the size changes."""
+    batch: list[np.ndarray] = []
+    for photo in photos:
+        pixels = np.atleast_3d(np.asarray(photo))
+        is_full = len(batch) == PHOTO_BLOCK or (len(batch) + 1) * pixels.nbytes > PHOTO_BLOCK_BYTES
+        if batch and (is_full or pixels.shape != batch[0].shape):
+            yield np.stack(batch)
+            batch = []
+        batch.append(pixels)
+    yield np.stack(batch)
 
 
 def _edits_seen(worlds: Worlds, before: Samples, after: Samples) -> float | None:
@@ -224,38 +254,38 @@ def _edits_seen(worlds: Worlds, before: Samples, after: Samples) -> float | None
 
 
 def _read_labels(image_model: ImageModel, weights: Tree, pixels: Pixels) -> Codes:
-    pictures: Any = to_pictures(pixels) if image_model.jittable else np.array(to_pictures(pixels))
-    return image_model.read_labels(weights, pictures)
+    return image_model.read_labels(weights, rendering.pictures_for(image_model, pixels))
 
 
-def _summary(
-    worlds: Worlds, reading: Reading, scores: dict[str, np.ndarray], groups: Rows, seen: float | None, rows: Rows
-) -> pd.DataFrame:
+def _summary(worlds: Worlds, reading: Reading, scores: dict[str, np.ndarray], groups: Rows, rows: Rows) -> pd.DataFrame:
     """A row for each path, among these individuals."""
-    groups, table, is_weak = groups[rows], {}, seen is not None and seen < MIN_SEEN
-    spill = np.mean((scores["spill"] - scores["before"])[rows]) if "spill" in scores else 0
+    groups = groups[rows]
+
+    def columns(name: str, prefix: str, estimate: intervals.Estimate | None) -> dict[str, float]:
+        figures = (np.nan,) * 3 if estimate is None else (estimate.value, *estimate.interval(groups))
+        return dict(zip((name, f"{prefix}low", f"{prefix}high"), figures, strict=True))
+
+    table = {}
     for path, (first, second) in PATHS.items():
-        changes = reading.scores[second, rows] - reading.scores[first, rows]
-        ends = list(intervals.sensitivity_interval(changes, groups))
-        ends += [end - spill for end in ends if path != "indirect"]
-        observed = (np.nan,) * 3
-        if "real" in scores:
-            observed = _observed(worlds, scores["real"], first, second, rows, groups)
-        if is_weak and np.isnan(observed[0]):
-            ends = [-np.inf, np.inf]
-        ends = np.clip([*ends, *observed], -reading.largest_change, reading.largest_change).tolist()
-        flipped = (np.nan,) * 3
+        change = intervals.mean_estimate(reading.scores[second, rows] - reading.scores[first, rows], groups)
+        row = columns("change", "", change) | columns("flipped", "flipped_", None)
         if reading.decisions is not None:
             flips = reading.decisions[first, rows] != reading.decisions[second, rows]
-            flipped = flips.mean(), *((0, 1) if is_weak else intervals.flip_interval(flips, groups))
-        table[path] = changes.mean(), np.nanmin(ends), np.nanmax(ends), *flipped, observed[0], len(rows)
-    result = pd.DataFrame.from_dict(table, orient="index", columns=COLUMNS)
-    return result if "real" in scores else result.drop(columns="observed")
+            row["flipped"] = flips.mean()
+            row["flipped_low"], row["flipped_high"] = intervals.flip_interval(flips, groups)
+        if "real" in scores:
+            observed = _observed(worlds, scores["real"], first, second, rows, groups)
+            row |= columns("observed", "observed_", observed)
+            row |= columns("error", "error_", observed and change.minus(observed))
+        table[path] = row | {"n": len(rows)}
+    result = pd.DataFrame.from_dict(table, orient="index")
+    result[["low", "high"]] = result[["low", "high"]].clip(-reading.largest_change, reading.largest_change)
+    return result
 
 
 def _observed(
     worlds: Worlds, scores: Float[np.ndarray, " n"], first: int, second: int, rows: Rows, groups: Rows
-) -> tuple[float, float, float]:
+) -> intervals.Estimate | None:
     """The change between two worlds without the generator: by a regression of real photographs' scores on labels.
 
     The audited label's products with the others are included if the photographs can estimate them.
@@ -267,14 +297,16 @@ def _observed(
     linear = np.pad(features[:, rows], ((0, 0), (0, 0), (1, 0)), constant_values=1)
     own = features[:, rows][..., encoding.owner == worlds.index]
     products = (own[..., None] * linear[..., None, :]).reshape(3, len(rows), -1)
-    for design, before, after in (np.concatenate([linear, products], axis=2), linear):
-        estimate = intervals.regression_estimate(design, scores[rows], (after - before).mean(0), groups)
-        if not np.isnan(estimate[0]):
-            break
-    return estimate
+    plain, interacting = (
+        intervals.regression_estimate(design, scores[rows], after - before, groups)
+        for design, before, after in (linear, np.concatenate([linear, products], axis=2))
+    )
+    if plain is None or interacting is None or interacting.freedom < min(MIN_FREEDOM, plain.freedom):
+        return plain
+    return interacting
 
 
-def _limits(name: str, reading: Reading, spill: float, seen: float | None, table: pd.DataFrame) -> str:
+def _limits(name: str, reading: Reading, spill: float, seen: float | None, table: pd.DataFrame, groups: Rows) -> str:
     parts = [f"The outputs were read as {reading.head}."]
     if math.isnan(spill):
         parts.append(f"The generator's spill is unknown: {name} changes most of the picture, or none of it.")
@@ -285,9 +317,14 @@ def _limits(name: str, reading: Reading, spill: float, seen: float | None, table
     else:
         too_few = ", which is too few for its pairs to clear a classifier" if seen < MIN_SEEN else ""
         parts.append(f"The model's own encoder sees {seen:.0%} of the edits of {name}{too_few}.")
-    parts.append(f"The intervals allow for pairs that are off by a factor of {intervals.FACTOR}.")
-    if "observed" in table and table.observed.notna().any():
-        parts.append("They also cover the change that is observed in the unedited photographs, where those can tell.")
-    else:
-        parts.append("To check that, give a few hundred varied photographs in samples=.")
+    parts.append(f"The intervals cover the choice of these {groups.max() + 1:,} people, and not the generator's error.")
+    if table.low.isna().any():
+        parts.append("A subgroup of one person has no interval.")
+    if "error" not in table:
+        parts.append("To measure that error, audit a few hundred held-out photographs, with samples= or --held_out.")
+    elif table.error.isna().any():
+        parts.append(
+            "`observed` and `error` are NaN where the photographs cannot tell the change: at most one person has "
+            "one of the values compared, or another label always goes with it."
+        )
     return " ".join(parts)

@@ -10,7 +10,6 @@ from scipy import special
 from causalgan_jax.errors import QueryError
 
 TOLERANCE = 0.02  # of a sum of probabilities, which may have been computed in bfloat16
-LOG_HALF = float(np.log(0.5))
 OTHERWISE = " (if that is wrong, give threshold=)"
 
 
@@ -59,17 +58,33 @@ def read_outputs(outputs: Float[np.ndarray, "*n outputs"], output: Any, threshol
     if threshold is not None:
         return Reading(f"plain scores, with yes above {threshold:.3g}", scores, scores > threshold, threshold)
     if count > 1 and (not is_bounded or np.allclose(outputs.sum(-1), 1, atol=TOLERANCE)):
-        if is_bounded:
-            head, probabilities = "probabilities", outputs
-        else:
-            is_normalised = np.allclose(special.logsumexp(outputs, -1), 0, atol=TOLERANCE)
-            head, probabilities = "log-probabilities" if is_normalised else "logits", special.softmax(outputs, -1)
-        head += f" of {count} classes that exclude each other{OTHERWISE}"
-        return Reading(head, probabilities[..., column], outputs.argmax(-1) == column, None, 1)
+        return _exclusive_classes(outputs, output, is_bounded=is_bounded)
     if is_bounded:
         return Reading("probabilities, with yes above 0.5" + OTHERWISE, scores, scores > 0.5, 0.5, 1)
-    if scores.max() <= 0:
-        return Reading("log-probabilities, with yes above log 0.5" + OTHERWISE, scores, scores > LOG_HALF, LOG_HALF)
-    if scores.min() < 0:
+    if scores.min() < 0 < scores.max():
         return Reading("logits, with yes above 0" + OTHERWISE, scores, scores > 0, 0)
-    return Reading("plain scores, whose flips are counted only if you give threshold=", scores, None, None)
+    head = "plain scores, whose flips are counted only if you give threshold="
+    if scores.max() <= 0:
+        head += " (0 for logits, and -0.693 for log-probabilities)"
+    return Reading(head, scores, None, None)
+
+
+def _exclusive_classes(outputs: Float[np.ndarray, "*n outputs"], output: int | None, *, is_bounded: bool) -> Reading:
+    """Without `output`, these are the two classes of a binary classifier."""
+    count = outputs.shape[-1]
+    column = 1 if output is None else output
+    decisions = outputs.argmax(-1) == column
+    if is_bounded:
+        head = "probabilities"
+    elif np.allclose(special.logsumexp(outputs, -1), 0, atol=TOLERANCE):
+        head = "log-probabilities"
+    elif output is None or np.array_equal(decisions, outputs[..., column] > 0):
+        head = "logits"
+    else:
+        raise QueryError(
+            f"The {count} outputs may be logits of classes that exclude each other or of independent ones, and the "
+            "decisions differ: return their softmax for the first, or give threshold=0 for the second."
+        )
+    probabilities = outputs if is_bounded else special.softmax(outputs, -1)
+    head += f" of {count} classes that exclude each other{OTHERWISE}"
+    return Reading(head, probabilities[..., column], decisions, None, 1)

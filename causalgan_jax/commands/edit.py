@@ -85,8 +85,7 @@ def _blocks(model: Model, photos: Photos, *, skip: bool) -> Iterator[tuple[list[
         found = {}
         for row in range(start, min(start + BLOCK, len(photos.names))):
             try:
-                photo = photos.open(row)
-                found[row] = np.atleast_3d(np.asarray(photo)) if photos.is_framed else framing.framed(model, photo)
+                found[row] = photos.framed(model, row)
             except DataError as error:
                 if not skip:
                     raise

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
 from causalgan_jax import sheets
@@ -15,6 +15,7 @@ from causalgan_jax.data.images.decoding import open_photograph
 from causalgan_jax.data.images.listing import may_be_image, open_image_files
 from causalgan_jax.errors import ConfigError, DataError, warn
 from causalgan_jax.files.paths import as_path
+from causalgan_jax.model import framing
 from causalgan_jax.model.definition import Model
 
 
@@ -25,6 +26,12 @@ class Photos(NamedTuple):
     codes: Float[np.ndarray, "n labels"]  # NaN where a label must be read from the photograph
     open: Callable[[int], Image.Image]
     is_framed: bool = False  # whether they are at the model's size already
+    groups: Int[np.ndarray, " n"] | None = None  # each one's patient or person, or -1
+
+    def framed(self, model: Model, row: int) -> UInt8[np.ndarray, "side side channels"]:
+        """One photograph as the model sees it."""
+        photo = self.open(row)
+        return np.atleast_3d(np.asarray(photo)) if self.is_framed else framing.framed(model, photo)
 
 
 @contextlib.contextmanager
@@ -50,10 +57,10 @@ def named_photos(model: Model, flags: SimpleNamespace) -> Iterator[Photos]:
 @contextlib.contextmanager
 def _with_table(model: Model, flags: SimpleNamespace) -> Iterator[Photos]:
     from causalgan_jax.data.tables.file_column import match_files
-    from causalgan_jax.data.tables.reading import as_table
-    from causalgan_jax.queries.tables import codes_of_table
+    from causalgan_jax.queries.tables import codes_of_table, groups_of_table, table_for
 
-    table, source = as_table(flags.table, model.graph.names), as_path(flags.image)
+    table = table_for(model, flags.table)
+    source = as_path(flags.image)
     codes = codes_of_table(model, table, partial=True)
     with open_image_files(source) as files:
         matched = match_files(table, model.graph.names, files.names, source)
@@ -69,7 +76,7 @@ def _with_table(model: Model, flags: SimpleNamespace) -> Iterator[Photos]:
             except (DataError, FileNotFoundError, PermissionError) as error:
                 raise DataError(f"{reader.names[at]}: {error}") from None
 
-        yield Photos(reader.names, codes[rows], opened)
+        yield Photos(reader.names, codes[rows], opened, groups=groups_of_table(model, table)[rows])
 
 
 def _held_out(workdir: str) -> Photos:
@@ -80,4 +87,6 @@ def _held_out(workdir: str) -> Photos:
         raise DataError(f"The data of {workdir} has no held-out images: give --image and --table.")
     chosen = np.flatnonzero(images.held_out).tolist()
     names = [images.names[at] if len(images.names) else f"row {images.rows[at]}" for at in chosen]
-    return Photos(names, dataset.codes[images.rows[chosen]], lambda at: sheets.picture(images.pixels[chosen[at]]), True)
+    rows = images.rows[chosen]
+    groups = rows if dataset.groups is None else dataset.groups[rows]
+    return Photos(names, dataset.codes[rows], lambda at: sheets.picture(images.pixels[chosen[at]]), True, groups)

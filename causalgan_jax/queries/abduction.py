@@ -7,11 +7,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, UInt8
+from jaxtyping import Array, ArrayLike, Int, UInt8
 from PIL import Image
 
 from causalgan_jax.arrays.chunks import is_traced, namespace
-from causalgan_jax.arrays.shapes import Codes, Latent, Pixels, to_pictures
+from causalgan_jax.arrays.shapes import Codes, Latent, Pixels
 from causalgan_jax.controller.inference.completion import abduct
 from causalgan_jax.controller.inference.evidence import by_position
 from causalgan_jax.errors import QueryError
@@ -59,11 +59,12 @@ def encode(
     """
     key = fresh_key(key)
     if photos is None:
-        return _individuals(params, _known_codes(params, labels, None), key)
+        return _individuals(params, _known(params, labels, None)[0], key)
     pixels, sources = read_photos(params, photos)
-    return encode_pixels(params, pixels, _known_codes(params, labels, len(pixels)), refine, key).replace(
-        sources=sources
-    )
+    codes, groups = _known(params, labels, len(pixels))
+    if sources is not None and groups is not None:
+        sources = sources.replace(groups=groups)
+    return encode_pixels(params, pixels, codes, refine, key).replace(sources=sources)
 
 
 def encode_pixels(model: Model, pixels: Pixels, codes: Any, refine: int, key: Array) -> Samples:
@@ -80,16 +81,16 @@ def _individuals(model: Model, codes: Codes, key: Array) -> Samples:
     return Samples.of_draw(model, model.controller, drawn)
 
 
-def _known_codes(model: Model, labels: Any, n: int | None) -> Any:
-    """The labels' codes, with NaN for all that is not given."""
+def _known(model: Model, labels: Any, n: int | None) -> tuple[Any, Int[np.ndarray, " n"] | None]:
+    """The labels' codes, with NaN for all that is not given; and the groups of `n` photographs that have a table."""
     if n is not None and not (hasattr(labels, "columns") or isinstance(labels, str | os.PathLike)):
         values, unknown = by_position(model.labels, labels), np.full(n, np.nan, np.float32)
         columns = [column_of_codes(own, values[i], n) if i in values else unknown for i, own in enumerate(model.labels)]
-        return namespace(columns).stack(columns, axis=1)
+        return namespace(columns).stack(columns, axis=1), None
     # pandas is slow to import, and photographs alone do not need it.
     import pandas as pd
 
-    from causalgan_jax.queries.tables import codes_of_table
+    from causalgan_jax.queries.tables import codes_of_table, groups_of_table, table_for
 
     if labels is None:
         raise QueryError("There is nothing to encode: give photos, labels or both.")
@@ -97,10 +98,11 @@ def _known_codes(model: Model, labels: Any, n: int | None) -> Any:
         by_position(model.labels, labels)
         cells = np.broadcast_arrays(*(np.atleast_1d(np.asarray(value, object)) for value in labels.values()))
         labels = pd.DataFrame(dict(zip(labels, cells, strict=True)))
-    codes = codes_of_table(model, labels, partial=True)
+    table = table_for(model, labels)
+    codes = codes_of_table(model, table, partial=True)
     if n not in (None, len(codes)):
         raise QueryError(f"The table has {len(codes):,} rows for {n:,} photos: give one row for each.")
-    return codes
+    return codes, None if n is None else groups_of_table(model, table)
 
 
 def _abduct_images(model: Model, pixels: Pixels, codes: Codes, steps: int, key: Array) -> tuple[Codes, Latent]:
@@ -123,7 +125,7 @@ def _abduct_images(model: Model, pixels: Pixels, codes: Codes, steps: int, key: 
 def _read(
     image_model: ImageModel, weights: Tree, key: Array, steps: Array, pixels: Pixels, labels: Codes, numbers: Array
 ) -> tuple[Codes, Latent]:
-    pictures: Any = to_pictures(pixels) if image_model.jittable else np.array(to_pictures(pixels))
+    pictures = rendering.pictures_for(image_model, pixels)
     if image_model.can_read_labels:
         read = image_model.read_labels(weights, pictures)
         if np.shape(read) != labels.shape:

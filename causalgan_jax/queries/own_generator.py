@@ -1,20 +1,32 @@
 """Putting a user's own image model under a trained controller."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import numpy as np
+from jaxtyping import Array, Int
 
+from causalgan_jax.arrays.shapes import Codes, Latent, Pixels
 from causalgan_jax.errors import QueryError
 from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels.names import position
 from causalgan_jax.model.definition import Model
+from causalgan_jax.queries import rendering
 from causalgan_jax.queries.questions import sample
-from causalgan_jax.stage import Tree
+from causalgan_jax.queries.samples import Samples
+from causalgan_jax.stage import Tree, keys_for
 
 TRIAL_IMAGES = 16
+MAX_ROUNDING = 0.25  # grey levels, on average over an image: an accelerator may not round alike twice
+
+Rows = Int[np.ndarray, " n"]
 
 
 def with_generator(params: Model, image_model: ImageModel, weights: Tree) -> Model:
-    """The same controller above another image model. A few images are drawn at once, to check their shape and range.
+    """The same controller above another image model.
+
+    A few images are drawn at once, to check their shape and range, that they repeat, and that none depends on another.
 
     Args:
         params: a trained model, with or without images.
@@ -37,7 +49,52 @@ def with_generator(params: Model, image_model: ImageModel, weights: Tree) -> Mod
     if len(shape) != 3 or shape[0] != shape[1] or shape[2] not in (1, 3):
         raise QueryError(f"{name}.shape is {shape}: give (side, side, channels), for squares with 1 or 3 channels.")
     model = params.replace(image_model=image_model, image_weights=weights)
-    pixels = np.asarray(sample(model, n=TRIAL_IMAGES, key=jax.random.key(0)).images)
-    if pixels.min() >= 127 and np.ptp(pixels) > 64:
+    people = jax.device_get(sample(model, n=TRIAL_IMAGES, key=jax.random.key(0)))
+    if people.images.min() >= 127 and np.ptp(people.images) > 64:
         raise QueryError(f"{name}.decode gave no value below 0, as if its range were 0 to 1: return 2 * images - 1.")
+    _try_contract(model, people)
     return model
+
+
+def _try_contract(model: Model, people: Samples) -> None:
+    """If a method breaks it, a counterfactual differs from its original by more than the labels."""
+    image_model = rendering.require_image_model(model)
+    name = type(image_model).__name__
+    key = jax.random.key(0)
+
+    def decoded(rows: Rows) -> Pixels:
+        return rendering.draw_images(model, people[rows].image_noise, people[rows].codes)
+
+    def sampled(rows: Rows) -> Pixels:
+        return rendering.draw_images(model, rendering.draw_latents(model, key, rows), people[rows].codes)
+
+    def reconstructed(rows: Rows) -> Pixels:
+        arrays = people[rows].images, people[rows].codes[:, model.image_columns], rows
+        latent = rendering.for_each_row(functools.partial(rendering.apply, _abduct), model, *arrays, shared=(key,))
+        return rendering.draw_images(model, latent, people[rows].codes)
+
+    _require_pure(decoded, f"{name}.decode", "the latent")
+    _require_pure(sampled, f"{name}.sample_latent", "its own key")
+    if image_model.can_abduct:
+        _require_pure(reconstructed, f"{name}.abduct", "its own key")
+
+
+def _require_pure(draw: Callable[[Rows], Pixels], method: str, source: str) -> None:
+    def differ(first: Pixels, second: Pixels) -> bool:
+        return np.abs(np.asarray(first, np.float32) - np.asarray(second)).mean((1, 2, 3)).max() > MAX_ROUNDING
+
+    cure = f"take all of a row's noise from {source}, and turn off dropout and batch statistics"
+    rows = np.arange(TRIAL_IMAGES)
+    pixels = np.asarray(draw(rows))
+    if differ(pixels, draw(rows)):
+        raise QueryError(f"{method} gave two results for the same input: {cure}.")
+    # Other places and other neighbours, in a batch of the same size, which rounds alike.
+    mixed = np.maximum(rows[::-1] - TRIAL_IMAGES // 2, 0)
+    if differ(pixels[mixed], draw(mixed)):
+        raise QueryError(f"{method} gave a result that depends on the other rows, or on its place among them: {cure}.")
+
+
+def _abduct(image_model: ImageModel, weights: Tree, key: Array, pixels: Pixels, labels: Codes, numbers: Rows) -> Latent:
+    pictures = rendering.pictures_for(image_model, pixels)
+    latent = image_model.abduct(weights, pictures, labels, keys_for(key, numbers))
+    return rendering.checked_latent(image_model, "abduct", latent, len(numbers))

@@ -136,6 +136,11 @@ def for_each_row(
     return in_chunks(functools.partial(chunk, constants), *rows, size=min(size, len(jax.tree.leaves(rows)[0])))
 
 
+def pictures_for(image_model: ImageModel, pixels: Pixels) -> Any:
+    """Floats from -1 to 1, in the kind of array that the image model takes."""
+    return to_pictures(pixels) if image_model.jittable else np.array(to_pictures(pixels))
+
+
 def checked_latent(image_model: ImageModel, method: str, latent: Latent, n: int) -> Latent:
     shapes = [np.shape(leaf) for leaf in jax.tree.leaves(latent)]
     if not shapes or any(shape[:1] != (n,) for shape in shapes):

@@ -151,7 +151,7 @@ class Samples(struct.PyTreeNode):
         """Encoded photographs at their own size and framing, with any counterfactual change carried onto them."""
         if self.origin is None or self.sources is None:
             raise QueryError("Only photographs have a full size: get these samples from encode, outside jit.")
-        return self.sources.edited(params, np.asarray(self.origin.photos), np.asarray(self.images))
+        return list(self.sources.edited(params, np.asarray(self.origin.photos), np.asarray(self.images)))
 
     def caption(self, row: int) -> str:
         """One individual's labels, with those that were set marked as do(...)."""

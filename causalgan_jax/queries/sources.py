@@ -1,11 +1,12 @@
 """Where encoded photographs came from, so that their edits can be given at full size."""
 
 import os
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
+from flax import struct
 from jaxtyping import Int, UInt8
 from PIL import Image
 
@@ -21,28 +22,45 @@ from causalgan_jax.model.definition import Model
 
 PATH_BYTES = 1024  # one width for all, so that samples can be concatenated
 
+# Reads a photograph by its name in a data set, such as a zip. It gives None if only the model's size is kept.
+Opener = Callable[[str], Image.Image | None]
 
-class Sources(NamedTuple):
+
+class Sources(struct.PyTreeNode):
     """Arrays with a row for each photograph, like the rest of `Samples`. A file is read again when it is needed."""
 
     files: UInt8[Any, "n bytes"]  # its path, padded with zeros
     pixels: UInt8[Any, "n height width channels"]  # if it was given in memory and not at the model's size; padded
     sizes: Int[Any, "n 2"]  # the height and width that are its own in `pixels`
+    groups: Int[Any, " n"]  # equal for the photographs of one patient or person; negative if that is not known
+    opener: Opener | None = struct.field(pytree_node=False, default=None)  # if `files` are a data set's names
+
+    @classmethod
+    def of_files(cls, paths: Sequence[str], opener: Opener | None = None) -> "Sources":
+        """A photograph that has no file has the path ""."""
+        n = len(paths)
+        files = np.zeros((n, PATH_BYTES), np.uint8)
+        for row, path in enumerate(map(os.fsencode, paths)):
+            if len(path) > PATH_BYTES:
+                raise QueryError(f"The path of photo {row} is longer than {PATH_BYTES:,} bytes: move the file.")
+            files[row, : len(path)] = list(path)
+        return cls(files, np.zeros((n, 0, 0, 1), np.uint8), np.zeros((n, 2), np.int32), np.full(n, -1), opener)
 
     def paths(self) -> list[str]:
         return [os.fsdecode(row.tobytes().rstrip(b"\0")) for row in np.asarray(self.files)]
 
-    def edited(self, model: Model, before: Pixels, after: Pixels) -> list[Image.Image]:
-        """Each photograph with the change from `before` to `after` pasted into it."""
-        results = []
+    def edited(self, model: Model, before: Pixels, after: Pixels) -> Iterator[Image.Image]:
+        """Each photograph with the change from `before` to `after` pasted into it, one at a time."""
         for row, (path, (height, width)) in enumerate(zip(self.paths(), np.asarray(self.sizes), strict=True)):
-            if not (path or height):
-                results.append(sheets.picture(np.asarray(after[row])))
-                continue
-            own = np.asarray(self.pixels[row])[:height, :width]
-            photo = open_photograph(path, model.window) if path else sheets.picture(own)
-            results.append(framing.at_full_size(model, photo, before[row], after[row]))
-        return results
+            photo = None
+            if path:
+                photo = self.opener(path) if self.opener else open_photograph(path, model.window)
+            elif height:
+                photo = sheets.picture(np.asarray(self.pixels[row])[:height, :width])
+            if photo is None:
+                yield sheets.picture(np.asarray(after[row]))
+            else:
+                yield framing.at_full_size(model, photo, before[row], after[row])
 
 
 def read_photos(model: Model, photos: Any) -> tuple[Pixels, Sources | None]:
@@ -56,12 +74,11 @@ def read_photos(model: Model, photos: Any) -> tuple[Pixels, Sources | None]:
     small = framing.framed_all(model, photos)
     if is_traced(photos):
         return small, None
-    files, kept = np.zeros((len(small), PATH_BYTES), np.uint8), {}
+    paths = [""] * len(small)
+    kept = {}
     for row, photo in enumerate(np.asarray(photos) if is_array else photos):
         if isinstance(photo, str | os.PathLike):
-            if len(path := os.fsencode(os.fspath(as_path(photo)))) > PATH_BYTES:
-                raise QueryError(f"The path of photo {row} is longer than {PATH_BYTES:,} bytes: move the file.")
-            files[row, : len(path)] = list(path)
+            paths[row] = os.fspath(as_path(photo))
         elif isinstance(photo, Image.Image):
             kept[row] = framing.as_shown(model, photo)
         elif np.atleast_3d(photo).shape != small.shape[1:]:
@@ -73,4 +90,4 @@ def read_photos(model: Model, photos: Any) -> tuple[Pixels, Sources | None]:
     for row, photo in kept.items():
         own = np.asarray(photo.convert("RGB" if shape[3] == 3 else "L"))
         pixels[row, : sizes[row, 0], : sizes[row, 1]] = np.atleast_3d(own)
-    return small, Sources(files, pixels, sizes)
+    return small, Sources.of_files(paths).replace(pixels=pixels, sizes=sizes)

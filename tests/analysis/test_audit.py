@@ -3,6 +3,8 @@
 import dataclasses
 import shlex
 import sys
+import weakref
+import zipfile
 
 import jax
 import numpy as np
@@ -10,10 +12,12 @@ import pandas as pd
 import pytest
 from known_models import random_model
 from PIL import Image
-from scipy import special
+from scipy import special, stats
 
 import causalgan_jax as cg
-from causalgan_jax.analysis.audit_intervals import flip_interval
+from causalgan_jax.analysis.audit_intervals import flip_interval, mean_estimate, regression_estimate
+from causalgan_jax.data.dataset import Dataset, Images
+from causalgan_jax.data.images.decoding import open_photograph
 from causalgan_jax.main import main
 
 CONTROLLER = random_model("a -> b, c")
@@ -83,13 +87,13 @@ def test_the_paths_and_subgroups_have_their_closed_forms():
 
 HEADS = {
     "probabilities": (special.expit, None),
-    "log-probabilities": (special.log_expit, None),
     "decisions": (lambda z: z > 0, None),
     "decisions, by class": (lambda z: z > 0, 1),
     "one column": (lambda z: z[:, None], 0),
     "two logits": (lambda z: np.stack([100 - z, 100 + 0 * z], 1), None),
     "two log-probabilities": (lambda z: special.log_expit([-z, z]).T, None),
-    "three logits": (lambda z: np.stack([z - 9, z - 10, 0 * z - 9], 1), 0),
+    "three logits": (lambda z: np.stack([z, z - 1, -z], 1), 0),
+    "three log-probabilities": (lambda z: special.log_softmax(np.stack([z, z - 1, 0 * z], 1), 1), 0),
     "three probabilities": (lambda z: special.softmax(np.stack([0 * z, z, 0 * z], 1), 1), 1),
     "independent probabilities": (lambda z: special.expit([z + 9, z, z + 9]).T, 1),
     "classes": (lambda z: np.where(z > 0, 2, 5), 2),
@@ -112,6 +116,14 @@ def test_a_score_with_no_threshold_is_not_cleared():
     assert cg.audit(model(), lambda images: logit(images) + 50, "a", n=256, threshold=50).flipped["direct"] > 0.5
 
 
+def test_negative_scores_are_not_taken_for_log_probabilities():
+    def never(images):
+        return -np.exp(logit(images) / 4)
+
+    assert cg.audit(model(), never, "a", n=256).flipped.isna().all()
+    assert cg.audit(model(), never, "a", n=256, threshold=0).flipped["direct"] == 0
+
+
 @pytest.mark.parametrize(
     ("head", "output", "words"),
     [
@@ -120,6 +132,7 @@ def test_a_score_with_no_threshold_is_not_cleared():
         (lambda z: z[1:], None, r"shape \(255,\)"),
         (lambda z: np.stack([z] * 3, 1), None, "3 outputs: choose one with output="),
         (lambda z: np.stack([z] * 3, 1), 3, "from 0 to 2"),
+        (lambda z: np.stack([z, z + 3, z - 3], 1), 0, "softmax for the first, or give threshold=0"),
         (lambda z: np.where(z > 0, "ill", "well"), None, "name a class"),
         (lambda z: np.where(z > 0, "ill", "well"), "sick", "never gave the class 'sick'"),
     ],
@@ -131,26 +144,55 @@ def test_outputs_that_cannot_be_read_are_named(head, output, words):
 
 def test_spill_is_measured_for_a_local_label_and_unknown_for_a_broad_one():
     faint, broad = (cg.audit(model(tint=tint), lambda x: column(x, 7), "a", n=256) for tint in (0.05, 0.4))
-    assert faint.attrs["spill"] == pytest.approx(0.05, abs=0.002) and faint.low["direct"] < 0
+    assert faint.attrs["spill"] == pytest.approx(0.05, abs=0.002)
     assert np.isnan(broad.attrs["spill"]) and "spill is unknown" in broad.attrs["limits"]
 
 
-def test_the_interval_covers_the_truth_though_the_generator_understates_the_label():
-    def direct(strength, samples=None):
+def test_the_generators_error_is_measured_on_photographs_beside_the_sampling_interval():
+    """The label moves the logit by 6, and these generators draw 60% and 10% of that."""
+    for strength in (0.6, 0.1):
         own = model(strength=strength)
-        return cg.audit(own, logit, "a", samples=samples and cg.encode(own, *samples), n=256).loc["direct"]
+        found = cg.audit(own, logit, "a", samples=cg.encode(own, *photographs(256))).loc["direct"]
+        assert (found.low, found.high) == pytest.approx((6 * strength,) * 2, abs=0.1)
+        assert 4.5 < found.observed_low < 6 < found.observed_high < 7.5
+        assert found.error_low < 6 * strength - 6 < found.error_high < 0
+    with pytest.warns(cg.CausalGanWarning, match="cannot clear a classifier"):
+        assert "error" not in cg.audit(model(strength=0.1), logit, "a", n=256)
 
-    fair, weak, checked = direct(0.6), direct(0.1), direct(0.1, photographs(256))
-    assert fair.change == pytest.approx(3.6, abs=0.1) and 0 < fair.low < 6 < fair.high < 8
-    assert (weak.low, weak.high, weak.flipped_high) == (-np.inf, np.inf, 1)
-    assert checked.change < 1 and checked.observed == pytest.approx(6, abs=1) and 6 < checked.high < 7.5
+
+def test_without_groups_the_interval_is_students():
+    values = np.random.default_rng(0).normal(size=12)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert mean_estimate(values, np.arange(12)).interval(np.arange(12)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("shared", [0, 0.5, 1])
+def test_with_one_large_patient_the_observed_change_has_an_interval_that_covers(shared):
+    """One patient has 30 of 130 films. `shared` is the part of the noise that a patient's films have in common."""
+    rng = np.random.default_rng(0)
+    groups = np.r_[np.zeros(30, int), 1 + np.arange(100) // 2]
+    design = np.c_[np.ones(130), groups % 2]
+    ends = []
+    for _ in range(200):
+        scores = design[:, 1] + shared**0.5 * rng.normal(size=51)[groups] + (1 - shared) ** 0.5 * rng.normal(size=130)
+        ends.append(regression_estimate(design, scores, np.tile([0, 1], (130, 1)), groups).interval(groups))
+    low, high = np.transpose(ends)
+    assert np.mean((low < 1) & (high > 1)) > 0.9 and np.isfinite(ends).all()
+
+
+def test_a_value_that_one_patient_alone_has_gives_no_observed_change_and_says_why():
+    pixels, labels = photographs(60)
+    groups = np.where(labels.a == 1, -1, np.arange(60))
+    found = cg.audit(model(), logit, "a", samples=cg.encode(model(), pixels, labels), groups=groups)
+    assert np.isnan(found.observed["direct"]) and "at most one person" in found.attrs["limits"]
+    assert np.isfinite(found[["low", "high"]]).all(axis=None)
 
 
 def test_copies_of_one_patient_do_not_narrow_the_interval_of_flips():
     flips = np.arange(100) < 30
     once, repeated = flip_interval(flips, np.arange(100)), flip_interval(np.tile(flips, 5), np.arange(500) % 100)
     assert repeated == pytest.approx(once)
-    assert flip_interval(np.zeros(100, bool), np.arange(100)) == pytest.approx((0, 0.07), abs=0.001)
+    assert flip_interval(np.zeros(100, bool), np.arange(100)) == pytest.approx((0, 1 - 0.025**0.01))
 
 
 def test_the_classifier_gets_photographs_at_their_own_sizes(tmp_path):
@@ -197,3 +239,56 @@ def test_the_command_takes_a_folder_with_its_table(tmp_path, monkeypatch):
     people = pd.read_csv("found/individuals.csv", index_col="source")
     assert len(people) == 12
     np.testing.assert_array_equal(people[["a", "b", "c"]], table.assign(c=1 - table.c).loc[people.index])
+
+
+def test_patients_are_taken_from_the_table_or_the_paths_or_the_run(tmp_path, monkeypatch):
+    """No decision flips, so the upper bound is that of no event among 14 patients, and not among 42 films."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    pixels, labels = photographs(42)
+    patients = np.arange(42) // 3
+    table = labels.assign(file=[f"{number}.png" for number in range(42)], patient_id=patients)
+    paths = [tmp_path / f"sub-{patient}_{number}.png" for number, patient in enumerate(patients)]
+    with zipfile.ZipFile("photos.zip", "w") as archive:
+        for name, path, photo in zip(table.file, paths, pixels, strict=True):
+            Image.fromarray(photo[..., 0]).save(path)
+            archive.write(path, name)
+    table.to_csv("t.csv", index=False)
+    cg.save(model(), "model")
+    images = Images(pixels, np.arange(42), np.ones(42, bool), "")
+    dataset = Dataset(CONTROLLER.labels, np.float32(labels), images, "", {}, groups=patients)
+    monkeypatch.setattr("causalgan_jax.pipeline.run_dataset", lambda _: dataset)
+    results = [
+        cg.audit(model(), logit, "a", samples=cg.encode(model(), photos, own), threshold=99)
+        for photos, own in ((pixels, table), (paths, labels))
+    ]
+    words = f"audit --workdir=model --image_model={__name__}:Stripes --classifier={__name__}:logit --label=a"
+    for out, flags in enumerate(("--image=photos.zip --table=t.csv", "--image=.", "--held_out")):
+        assert main(shlex.split(f"{words} {flags} --threshold=99 --out=found{out}")) == 0
+        results.append(pd.read_csv(f"found{out}/audit.csv"))
+    np.testing.assert_allclose([result.flipped_high for result in results], 1 - 0.025 ** (1 / 14))
+
+
+def test_the_command_holds_few_photographs_at_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    cg.save(model(), "model")
+    for number, photo in enumerate(photographs(20)[0]):
+        Image.fromarray(photo[..., 0]).resize((32, 32), 0).save(f"{number}.png")
+    opened, held, batches = [], [], []
+
+    def watched(*arguments):
+        held.append(sum(photo() is not None for photo in opened))
+        opened.append(weakref.ref(photo := open_photograph(*arguments)))
+        return photo
+
+    def classifier(images):
+        batches.append(images.shape)
+        return logit(images)
+
+    monkeypatch.setattr("causalgan_jax.commands.photos.open_photograph", watched)
+    monkeypatch.setattr("causalgan_jax.commands.audit.imported", lambda *_: classifier)
+    monkeypatch.setattr("causalgan_jax.analysis.audit.PHOTO_BLOCK_BYTES", 4 * 32**2)
+    words = f"audit --workdir=model --image_model={__name__}:Stripes --classifier=watched --label=a --image=."
+    assert main(shlex.split(words)) == 0
+    assert max(held) <= 1 and set(batches) == {(4, 32, 32, 1)}

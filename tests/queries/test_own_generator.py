@@ -75,6 +75,54 @@ def test_mistakes_are_named(image_model, gain, words):
         cg.with_generator(CONTROLLER, image_model, {"gain": gain})
 
 
+@dataclasses.dataclass(frozen=True)
+class Faulty(Flat):
+    """One method adds `fault(values)` to what it returns."""
+
+    method: str = "decode"
+    fault: object = None
+
+    def spoiled(self, method, values):
+        return values + self.fault(values) if method == self.method else values
+
+    def sample_latent(self, weights, keys):
+        return {"shade": self.spoiled("sample_latent", super().sample_latent(weights, keys)["shade"])}
+
+    def decode(self, weights, latent, labels):
+        return self.spoiled("decode", super().decode(weights, latent, labels))
+
+    def abduct(self, weights, images, labels, keys):
+        return {"shade": self.spoiled("abduct", super().abduct(weights, images, labels, keys)["shade"])}
+
+
+def noise(size):
+    rng = np.random.default_rng(0)
+    return lambda values: size * rng.normal(size=values.shape)
+
+
+def batch_mean(values):
+    return -values.mean() / 4
+
+
+@pytest.mark.parametrize("method", ["decode", "sample_latent", "abduct"])
+@pytest.mark.parametrize(
+    ("fault", "jittable", "words"),
+    [
+        (noise(0.02), False, "two results for the same input"),
+        (noise(0.02), True, "on its place"),  # jit draws the noise once, for each place in the batch
+        (batch_mean, False, "depends on the other rows"),
+    ],
+)
+def test_fresh_noise_and_batch_statistics_are_refused(method, fault, jittable, words):
+    with pytest.raises(cg.QueryError, match=rf"Faulty\.{method} .*{words}"):
+        cg.with_generator(CONTROLLER, Faulty(jittable=jittable, method=method, fault=fault), WEIGHTS)
+
+
+def test_rounding_errors_are_no_fault():
+    model = cg.with_generator(CONTROLLER, Faulty(jittable=False, fault=noise(1e-4)), WEIGHTS)
+    assert model.can_edit
+
+
 def test_the_memory_check_counts_latents(monkeypatch):
     model = cg.with_generator(CONTROLLER, Flat(), WEIGHTS)
     monkeypatch.setattr("causalgan_jax.queries.rendering.latent_shapes", lambda _: jax.ShapeDtypeStruct((2**40,), "f4"))
