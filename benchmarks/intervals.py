@@ -8,15 +8,20 @@ squares on the true terms, with robust or clustered errors; it has no entry wher
 
 import argparse
 import time
+import warnings
 
 import numpy as np
 from scipy.special import expit
 
-from causalgan_jax.analysis.effect import Question, adjusted
+from causalgan_jax.analysis.adjustment.effects import adjusted
+from causalgan_jax.analysis.effect_question import Question
 from causalgan_jax.data.dataset import Dataset
+from causalgan_jax.data.tables.weights import SAMPLING, Weighting
 from causalgan_jax.graph import read_graph
-from causalgan_jax.labels.kinds import Binary, Continuous
+from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
 from causalgan_jax.queries.interventions import Intervention
+
+SITES = 200
 
 
 def confounded(random, n, width=3):
@@ -104,8 +109,30 @@ def mediated(random, n):
     return np.c_[x, untreated + t], t, lambda t, m=untreated: t + m + 0.5 * t * (m + 1) + x[:, 0] + noise, None
 
 
+def sites(random, n):
+    """Each of 200 sites has its own rates of treatment and of the event. The treatment does nothing."""
+    site = random.integers(SITES, size=n)
+    rates = 0.15 + 0.7 * site / SITES
+    noise = random.random(n)
+    return 1.0 * site[:, None], 1.0 * (random.random(n) < rates), lambda t: 1.0 * (noise < rates), None
+
+
+def on_treated(random, n):
+    """The effect is larger for those who are likelier to be treated. The truth is the effect on the treated."""
+    x, t, outcome, _ = linear(random, n)
+    return x, t, lambda t: outcome(t) + t * x[:, 0], None
+
+
+def survey(random, n):
+    """Three in ten, whom no label marks, gain more. They are sampled five times as often as the others."""
+    x, t, outcome, _ = linear(random, n)
+    gains = np.arange(n) % 10 < 3
+    return x, t, lambda t: outcome(t) + 2 * t * gains, None
+
+
 OUTCOMES = linear, many_causes, binary, rare, skewed, skewed_few_treated, zero_inflated, nonlinear
-DESIGNS = {design.__name__: design for design in (*OUTCOMES, dose, saturating_dose, groups, gaps, mediated)}
+OTHERS = dose, saturating_dose, groups, gaps, mediated, sites, on_treated, survey
+DESIGNS = {design.__name__: design for design in (*OUTCOMES, *OTHERS)}
 
 
 def classical_width(t, y, terms, patients):
@@ -116,23 +143,37 @@ def classical_width(t, y, terms, patients):
 
 
 def one_table(name, random, n):
-    x, t, outcome, terms = DESIGNS[name](random, n)
+    x, t, outcome, terms = DESIGNS[name](random, 10 * n if name == "survey" else n)
     y = outcome(t, x[:, -1]) if name == "mediated" else outcome(t)
+    weights = None
+    if name == "survey":
+        chances = np.where(np.arange(len(t)) % 10 < 3, 5, 1) / 22
+        drawn = random.random(len(t)) < chances
+        x, t, y, weights = (column[drawn] for column in (x, t, y, 1 / chances))
     if name == "gaps":
         x[random.random(n) < expit(0.5 * y - 2), 0] = np.nan
     columns = {f"x{i}": column for i, column in enumerate(x.T)} | {"t": t, "y": y}
     parents = {"t": list(columns)[:-2], "y": list(columns)[:-1]}
     graph = read_graph(parents | ({"t": ["x0", "x1"], "x2": ["x0", "t"]} if name == "mediated" else {}))
     codes = np.column_stack([columns[label] for label in graph.names]).astype(np.float32)
-    labels = tuple(
-        Binary(label) if np.isin(columns[label], (0, 1)).all() else Continuous(label, 0, 1, -np.inf, np.inf)
-        for label in graph.names
-    )
-    patients, place = np.arange(n) // (5 if name == "groups" else 1), graph.names.index
+    labels = tuple(label_of(label, columns[label]) for label in graph.names)
+    patients = np.arange(len(t)) // (5 if name == "groups" else 1)
+    place = graph.names.index
     sides = [Intervention({place("t"): value}, {}, {}, frozenset(), ()) for value in (0, 1)]
-    question = Question(place("t"), sides, place("y"), {}, [place("x2")] if name == "mediated" else [])
-    found = adjusted(graph, Dataset(labels, codes, None, "", {}, groups=patients), question)
-    return *found[1 if name == "mediated" else 0], np.nan if terms is None else classical_width(t, y, terms, patients)
+    given = {place("t"): 1} if name == "on_treated" else {}
+    question = Question(place("t"), sides, place("y"), given, [place("x2")] if name == "mediated" else [])
+    dataset = Dataset(labels, codes, None, "", {}, groups=patients, weights=weights, weighting=Weighting("", SAMPLING))
+    with warnings.catch_warnings(record=True, action="always") as raised:
+        found = adjusted(graph, dataset, question)[1 if name == "mediated" else 0]
+    return *found, np.nan if terms is None else classical_width(t, y, terms, patients), bool(raised)
+
+
+def label_of(name, column):
+    if np.isin(column, (0, 1)).all():
+        return Binary(name)
+    if np.isin(column, range(SITES)).all():
+        return Categorical(name, tuple(range(SITES)))
+    return Continuous(name, 0, 1, -np.inf, np.inf)
 
 
 def main():
@@ -141,16 +182,21 @@ def main():
     parser.add_argument("--rows", nargs="+", type=int, default=[200, 2000, 20_000])
     parser.add_argument("--tables", type=int, default=400)
     flags = parser.parse_args()
-    print("design, rows: coverage, width over the classical one, bias in standard deviations, processor seconds")
+    print(
+        "design, rows: coverage, width over the classical one, bias in standard deviations, warned, processor seconds"
+    )
     for name in flags.designs:
-        outcome = DESIGNS[name](np.random.default_rng(0), 10**6)[2]
-        truth = np.mean(outcome(1.0) - outcome(0.0))
+        _, t, outcome, _ = DESIGNS[name](np.random.default_rng(0), 10**6)
+        truth = np.average(outcome(1.0) - outcome(0.0), weights=t if name == "on_treated" else None)
         for n in flags.rows:
             start, random = time.process_time(), np.random.default_rng(n)
-            value, low, high, classical = np.transpose([one_table(name, random, n) for _ in range(flags.tables)])
+            results = [one_table(name, random, n) for _ in range(flags.tables)]
+            value, low, high, classical, warned = np.transpose(results)
             coverage, width = np.mean((low <= truth) & (truth <= high)), np.mean(high - low) / classical.mean()
             bias, seconds = (value.mean() - truth) / value.std(), (time.process_time() - start) / flags.tables
-            print(f"{name}, {n}: {coverage:.1%}, {width:.2f}, {bias:+.2f}, {seconds:.2f}", flush=True)
+            print(
+                f"{name}, {n}: {coverage:.1%}, {width:.2f}, {bias:+.2f}, {warned.mean():.0%}, {seconds:.2f}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -2,56 +2,35 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float
+from jaxtyping import Array
 from scipy import stats
 
-from causalgan_jax.analysis.adjustment.basis import Mixture, Vector
-from causalgan_jax.analysis.adjustment.covariates import adjustment_set
-from causalgan_jax.analysis.adjustment.study import Study, minus
+from causalgan_jax.analysis.adjustment.effects import MIN_PEOPLE, adjusted, covariates_for
+from causalgan_jax.analysis.effect_question import Effect, Question, outcomes_of, read_question
 from causalgan_jax.analysis.graphs import refitted
-from causalgan_jax.controller.inference.evidence import Assignment, by_position
-from causalgan_jax.data.dataset import Dataset
+from causalgan_jax.controller.inference.evidence import Assignment
+from causalgan_jax.data.dataset import Dataset, FittedRows
 from causalgan_jax.data.load import read_dataset
 from causalgan_jax.errors import CausalGanWarning, DataError, EstimateWarning, QueryError, warn
 from causalgan_jax.graph.dag import Graph, ancestors, descendants
-from causalgan_jax.labels.kinds import Continuous, Label, with_scales
+from causalgan_jax.labels.kinds import Continuous, with_scales
 from causalgan_jax.labels.names import position
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.counterfactuals import check_counterfactual, replayed
 from causalgan_jax.queries.interventions import Intervention, Names, listed
 from causalgan_jax.queries.keys import split_key
 from causalgan_jax.queries.questions import probability, sample_for_estimate
+from causalgan_jax.queries.samples import Samples
 
-MIN_PEOPLE = 20
 REFITS = 20
 
-
-class Effect(NamedTuple):
-    """A difference, with its 95% interval if a table was given."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-
-class Question(NamedTuple):
-    """The arguments of `effect` or `mediation`, by the labels' positions."""
-
-    treatment: int
-    sides: Sequence[Intervention]  # before and after
-    outcome: int | dict[int, Any]  # a label whose mean is wanted, or an event
-    given: dict[int, Any]
-    mediators: Sequence[int] = ()
-
-    @property
-    def outcomes(self) -> set[int]:
-        return {self.outcome} if isinstance(self.outcome, int) else set(self.outcome)
+T = TypeVar("T")
 
 
 def effect(
@@ -77,8 +56,9 @@ def effect(
         params: a trained model.
         outcome: an event, as for `probability`, or the name of a numeric label.
         change: `{label: (before, after)}`, each a value, a distribution or a function.
-        given: what is observed, as for `probability`.
-        labels: the table that the model was fitted to, as a DataFrame or a path.
+        given: what is observed, as for `probability`. The changed label itself is observed before the change, so
+            `given={"drug": 1}` asks for the effect on the treated.
+        labels: the table that the model was fitted to, as a DataFrame, a path, or the run's `data.path`.
         cut: as for `sample`.
         hold: labels that keep, on both sides, the values that they have with no intervention. For the natural direct
             effect between two values, use `mediation`.
@@ -87,33 +67,42 @@ def effect(
     Returns:
         `value`, `low` and `high`. Without `labels`, the last two are `None`.
     """
-    question = _read_question(params, outcome, change, given, cut, hold)
+    question = read_question(params, outcome, change, given, cut, hold)
     ((name, sides),) = change.items()
+    if question.on_treated and covariates_for(params.graph, question) is None:
+        raise QueryError(
+            f"The effect on those with a given {name} needs labels that block its back-door paths, and the graph has "
+            f"none: leave {name} out of given."
+        )
+
+    def chance(model: Model, event: Assignment, side: Any) -> float:
+        return float(probability(model, event, {name: side}, given, key=key, cut=cut, hold=hold))
+
+    def mean(model: Model, side: Any, do: Intervention) -> float:
+        if not isinstance(outcome, str):
+            return chance(model, outcome, side)
+        if not isinstance(label := model.labels[min(question.outcomes)], Continuous):
+            return sum(float(value) * chance(model, {outcome: value}, side) for value in label.categories if value)
+        people = sample_for_estimate(model, do, given, question.outcomes, key)
+        return float(outcomes_of(model.labels, question, people.codes).mean())
 
     def measure(model: Model) -> float:
-        def chance(event: Assignment, side: Any) -> float:
-            return float(probability(model, event, {name: side}, given, key=key, cut=cut, hold=hold))
-
-        def mean(side: Any, do: Intervention) -> float:
-            if not isinstance(outcome, str):
-                return chance(outcome, side)
-            if not isinstance(label := model.labels[min(question.outcomes)], Continuous):
-                return sum(float(value) * chance({outcome: value}, side) for value in label.categories if value)
-            people = sample_for_estimate(model, do, given, question.outcomes, key)
-            return float(_outcomes(model.labels, question, people.codes).mean())
-
+        if question.on_treated:
+            people = sample_for_estimate(model, Intervention.read(model, None), given, question.outcomes, key)
+            before, after = (_replayed_mean(model, question, people, do, key) for do in question.sides)
+            return after - before
         with warnings.catch_warnings():
             # Both sides share their samples, so most of that error cancels.
             warnings.simplefilter("ignore", EstimateWarning)
-            before, after = map(mean, sides, question.sides)
+            before, after = (mean(model, side, do) for side, do in zip(sides, question.sides, strict=True))
         return after - before
 
-    value = measure(params)
     if labels is None:
-        return Effect(value)
-    dataset = read_dataset(labels, params.graph.names, params.conventions, params.labels)
-    (found,) = adjusted(params.graph, dataset, question) or [_bootstrapped(params, dataset, measure, value, key)]
-    _compare(found, value)
+        return Effect(measure(params))
+    modelled = _unchecked(measure, params)
+    dataset = _read_table(params, labels)
+    (found,) = adjusted(params.graph, dataset, question) or [_bootstrapped(params, dataset, measure, key)]
+    _compare(found, modelled)
     return found
 
 
@@ -145,71 +134,46 @@ def mediation(
         The rows `total`, `direct` and `indirect`, with the columns `value`, and `low` and `high` of a 95% interval.
         Without `labels`, those two are NaN.
     """
-    graph, question = params.graph, _read_question(params, outcome, change, None, (), ())
-    held = frozenset(position(name, graph.names) for name in listed(mediators))
-    question, (before, after) = question._replace(mediators=sorted(held)), question.sides
-    _require_mediated(graph, question)
-    people = sample_for_estimate(params, before, None, question.outcomes, key)
-    means = [_outcomes(params.labels, question, people.codes).mean()]
-    for do in (after, dataclasses.replace(after, held=held)):
-        changed = replayed(params, people, do)
-        moved = do.moved(graph) & ancestors(graph.parents, question.outcomes)
-        check_counterfactual(params, people, changed, do, moved, refuse=True)
-        means.append(_outcomes(params.labels, question, changed.codes).mean())
-    found = [Effect(means[1] - means[0]), Effect(means[2] - means[0]), Effect(means[1] - means[2])]
-    if labels is not None:
-        dataset = read_dataset(labels, graph.names, params.conventions, params.labels)
-        if (estimates := adjusted(graph, dataset, question)) is None:
+    held = frozenset(position(name, params.graph.names) for name in listed(mediators))
+    question = read_question(params, outcome, change, None, (), ())._replace(mediators=sorted(held))
+    before, after = question.sides
+    _require_mediated(params.graph, question)
+
+    def measure(model: Model) -> Sequence[float]:
+        people = sample_for_estimate(model, before, None, question.outcomes, key)
+        start = outcomes_of(model.labels, question, people.codes).mean()
+        end = _replayed_mean(model, question, people, after, key)
+        direct = _replayed_mean(model, question, people, dataclasses.replace(after, held=held), key)
+        return end - start, direct - start, end - direct
+
+    if labels is None:
+        found = list(map(Effect, measure(params)))
+    else:
+        modelled = _unchecked(measure, params)
+        found = adjusted(params.graph, _read_table(params, labels), question) or []
+        if not found:
             raise DataError(f"Fewer than {MIN_PEOPLE} independent rows have all the labels that are needed: add rows.")
-        _compare(estimates[0], found[0].value)
-        found = estimates
+        _compare(found[0], modelled[0])
     return pd.DataFrame(found, index=["total", "direct", "indirect"], dtype=float)
 
 
-def adjusted(graph: Graph, dataset: Dataset, question: Question) -> list[Effect] | None:
-    """The total effect, and with mediators the direct and the indirect one. None if adjustment cannot give them."""
-    treatment, held = question.treatment, sorted(question.sides[0].held)
-    covariates = adjustment_set(graph, treatment, question.outcomes, [*held, *question.mediators], question.given)
-    if covariates is None or question.sides[0].cut:
-        return None
-    if treatment not in ancestors(graph.parents, question.outcomes):
-        return [Effect(0.0, 0.0, 0.0)] * (3 if question.mediators else 1)
-    rows, covariates = dataset.fitted_rows, [*covariates, *held]
-    codes, groups = dataset.codes[rows], rows if dataset.groups is None else dataset.groups[rows]
-    outcomes, subgroup = _outcomes(dataset.labels, question, codes), _agrees(dataset.labels, question.given, codes) == 1
-    study = Study(dataset.labels, codes, groups, outcomes, [treatment, *covariates, *question.mediators], subgroup)
-    if study.people < MIN_PEOPLE:
-        return None
-    label, observed = dataset.labels[treatment], codes[study.used, treatment]
-    before, after = (_mixture(label, do, treatment, observed) for do in question.sides)
-    found = [total := study.total_effect(treatment, covariates, before, after)]
-    if question.mediators:
-        direct = study.direct_effect(treatment, covariates, question.mediators, before, after)
-        found += [direct, minus(total, direct)]
-    return [Effect(estimate.value, *study.interval(estimate)) for estimate in found]
+def _read_table(model: Model, labels: Any) -> Dataset:
+    return read_dataset(labels, model.graph.names, model.conventions, model.labels, model.weight)
 
 
-def read_change(change: Assignment) -> tuple[str, Sequence[Any]]:
-    if isinstance(change, Mapping) and len(change) == 1:
-        ((name, sides),) = change.items()
-        if isinstance(sides, tuple | list) and len(sides) == 2:
-            return name, sides
-    raise QueryError(f"{change!r} is no change: give one label with two values, as {{'smoke': (0, 1)}}.")
+def _unchecked(measure: Callable[[Model], T], model: Model) -> T:
+    """The controller's answer where it is not the one reported, so that its thin data does not matter."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CausalGanWarning)
+        return measure(model.replace(support=None))
 
 
-def _read_question(
-    model: Model, outcome: Assignment | str, change: Assignment, given: Assignment | None, cut: Names, hold: Names
-) -> Question:
-    name, values = read_change(change)
-    sides = [Intervention.read(model, {name: value}, cut, hold) for value in values]
-    question = Question(position(name, model.graph.names), sides, {}, by_position(model.labels, given))
-    if not isinstance(outcome, str):
-        return question._replace(outcome=by_position(model.labels, outcome))
-    label = model.labels[index := position(outcome, model.graph.names)]
-    if not isinstance(label, Continuous) and isinstance(label.categories[0], str):
-        example = {label.name: label.categories[-1]}
-        raise QueryError(f"{label.name} takes words, which have no mean: give an event, as {example}.")
-    return question._replace(outcome=index)
+def _replayed_mean(model: Model, question: Question, people: Samples, do: Intervention, key: Array | None) -> float:
+    """These people's mean outcome, had `do` been imposed on them."""
+    changed = replayed(model, people, do, jax.random.fold_in(split_key(key).labels, 1))
+    moved = do.moved(model.graph) & ancestors(model.graph.parents, question.outcomes)
+    check_counterfactual(model, people, changed, do, moved, refuse=True)
+    return float(outcomes_of(model.labels, question, changed.codes).mean())
 
 
 def _require_mediated(graph: Graph, question: Question) -> None:
@@ -221,59 +185,28 @@ def _require_mediated(graph: Graph, question: Question) -> None:
     for index in question.mediators:
         if index not in below or index in question.outcomes:
             raise QueryError(f"{graph.names[index]} is no mediator: name effects of {name} other than the outcome.")
-    if adjustment_set(graph, question.treatment, question.outcomes, question.mediators) is None:
+    if covariates_for(graph, question) is None:
         raise QueryError(
             f"The natural effects are not identified, since a hidden cause or another effect of {name} confounds "
             f"{name}, the mediators and the outcome: list such an effect among the mediators too."
         )
 
 
-def _outcomes(labels: Sequence[Label], question: Question, codes: Any) -> Vector:
-    """Each row's outcome as a number, and NaN where it is not known."""
-    codes = np.asarray(codes)
-    if not isinstance(question.outcome, int):
-        return _agrees(labels, question.outcome, codes)
-    column = codes[:, question.outcome]
-    return np.where(np.isnan(column), np.nan, labels[question.outcome].values(np.nan_to_num(column)).astype(float))
-
-
-def _agrees(labels: Sequence[Label], event: Mapping[int, Any], codes: Float[np.ndarray, "rows labels"]) -> Vector:
-    agrees = np.ones(len(codes), bool)
-    for index, value in event.items():
-        if (members := labels[index].members(value)) is not None:
-            agrees &= np.isin(codes[:, index], np.array(members, np.float32))
-        else:
-            low, high = np.array(labels[index].bounds(value), np.float32)
-            agrees &= (low <= codes[:, index]) & (codes[:, index] <= high)
-    return np.where(np.isnan(codes[:, list(event)]).any(1), np.nan, agrees)
-
-
-def _mixture(label: Label, do: Intervention, index: int, observed: Vector) -> Mixture:
-    if index in do.functions:
-        return [(1, np.asarray(do.functions[index](observed), float))]
-    if index in do.distributions:
-        return [(chance, code) for code, chance in do.distributions[index].items()]
-    return [(1, label.code(do.values[index]))]
-
-
-def _bootstrapped(
-    model: Model, dataset: Dataset, measure: Callable[[Model], float], value: float, key: Array | None
-) -> Effect:
+def _bootstrapped(model: Model, dataset: Dataset, measure: Callable[[Model], float], key: Array | None) -> Effect:
     """The controller's answer, with the spread of its answers when it is fitted to people drawn with replacement."""
-    rows = dataset.fitted_rows
-    codes = dataset.codes[rows]
-    labels = with_scales(model.labels, codes)
-    groups = rows if dataset.groups is None else dataset.groups[rows]
-    people, groups = np.unique(groups, return_inverse=True)
+    value = measure(model)
+    codes, groups, weights = dataset.fitted
+    labels = with_scales(dataset.labels, codes, weights)
+    people, groups = np.unique(np.arange(len(codes)) if groups is None else groups, return_inverse=True)
     if len(people) < MIN_PEOPLE:
         raise DataError(f"The table has {len(people)} independent rows, and an interval needs {MIN_PEOPLE}: add rows.")
-    random, values = np.random.default_rng(jax.random.bits(split_key(key).weighting).item()), []
+    random = np.random.default_rng(jax.random.bits(split_key(key).weighting).item())
+    values = []
     for _ in range(REFITS):
         copies = random.multinomial(len(people), np.ones(len(people)) / len(people))
-        drawn = np.repeat(np.arange(len(rows)), copies[groups])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", CausalGanWarning)
-            values.append(measure(refitted(model, model.graph, labels, codes[drawn], groups[drawn], key)))
+        drawn = np.repeat(np.arange(len(codes)), copies[groups])
+        rows = FittedRows(codes[drawn], groups[drawn], None if weights is None else weights[drawn])
+        values.append(_unchecked(measure, refitted(model, model.graph, labels, rows, key)))
     reach = float(stats.t.ppf(0.975, REFITS - 1) * np.std(values, ddof=1))
     _compare(Effect(mean := float(np.mean(values)), mean - reach, mean + reach), value)
     return Effect(value, value - reach, value + reach)
@@ -284,5 +217,5 @@ def _compare(found: Effect, modelled: float) -> None:
     if abs(found.value - modelled) > found.high - found.low + 1e-4:
         warn(
             f"This table gives an effect of {found.value:.3g} and the model {modelled:.3g}: "
-            "is it the table that was trained on?"
+            "is it the table that was trained on? If so, the model fits it poorly."
         )

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from causalgan_jax.controller.fitting.fit import fit, held_out_log_likelihood
 from causalgan_jax.data.conventions import Conventions
+from causalgan_jax.data.dataset import FittedRows
 from causalgan_jax.data.load import read_dataset
 from causalgan_jax.errors import DataError, GraphError
 from causalgan_jax.graph import read_graph
@@ -32,7 +33,8 @@ def with_graph(params: Model, graph: Any, labels: Any, *, key: Array | None = No
     Args:
         params: a trained model.
         graph: in any form that `config.graph` takes. It must hold the generator's labels, and may add others.
-        labels: the table to fit, as a DataFrame or a path. Its split and groups are read as they were in training.
+        labels: the table to fit, as a DataFrame, a path, or the run's `data.path`. Its split, groups and weights are
+            read as they were in training.
         key: a JAX key.
 
     Returns:
@@ -46,29 +48,25 @@ def with_graph(params: Model, graph: Any, labels: Any, *, key: Array | None = No
     for name in params.image_model.labels if params.image_model else ():
         if name not in graph.names:
             raise GraphError(f"The generator needs {name}, which the graph lacks: add it, if need be without an edge.")
-    dataset = read_dataset(labels, graph.names, params.conventions, params.labels)
-    rows = dataset.fitted_rows
-    codes, groups = dataset.codes[rows], None if dataset.groups is None else dataset.groups[rows]
-    for index in np.flatnonzero(np.isnan(codes).all(0)):
+    dataset = read_dataset(labels, graph.names, params.conventions, params.labels, params.weight)
+    rows = dataset.fitted
+    for index in np.flatnonzero(np.isnan(rows.codes).all(0)):
         raise DataError(f"No training row of the table has a value for {graph.names[index]}: fill it in.")
-    model = refitted(params, graph, with_scales(dataset.labels, codes), codes, groups, key)
-    return model.replace(support=Support.of_table(graph.screens, model.labels, codes, groups))
+    model = refitted(params, graph, with_scales(dataset.labels, rows.codes, rows.weights), rows, key)
+    return model.replace(support=Support.of_table(graph.screens, model.labels, rows.codes, rows.groups))
 
 
-def refitted(
-    model: Model,
-    graph: Graph,
-    labels: Sequence[Label],
-    codes: Float[np.ndarray, "rows labels"],
-    groups: Int[np.ndarray, " rows"] | None,
-    key: Array | None,
-) -> Model:
+def refitted(model: Model, graph: Graph, labels: Sequence[Label], rows: FittedRows, key: Array | None) -> Model:
     """The model with a controller that is fitted to these rows, and with no `support` yet."""
-    controller, weights = fit(graph, labels, codes, split_key(key).labels, groups, width=model.controller.width)
-    return model.replace(controller=controller, controller_params=weights, support=None)
+    controller, controller_params = fit(
+        graph, labels, rows.codes, split_key(key).labels, rows.groups, rows.weights, width=model.controller.width
+    )
+    return model.replace(controller=controller, controller_params=controller_params, support=None)
 
 
-def compare_graphs(table: Any, graphs: Mapping[str, Any], *, group: str = "", key: Array | None = None) -> pd.DataFrame:
+def compare_graphs(
+    table: Any, graphs: Mapping[str, Any], *, group: str = "", weight: str = "", key: Array | None = None
+) -> pd.DataFrame:
     """Ranks graphs by how likely they find rows that they were not fitted to.
 
     Each is fitted to either half of the table and scored on the other. Graphs that claim the same independences cannot
@@ -78,6 +76,7 @@ def compare_graphs(table: Any, graphs: Mapping[str, Any], *, group: str = "", ke
         table: a DataFrame or a path.
         graphs: name -> graph. A label that only some of them have has no edge in the others.
         group: the column that says which rows belong to one patient or person, as `data.group`.
+        weight: the column of counts or sampling weights, as `data.weight`.
         key: a JAX key.
 
     Returns:
@@ -89,22 +88,25 @@ def compare_graphs(table: Any, graphs: Mapping[str, Any], *, group: str = "", ke
     read = {title: read_graph(graph) for title, graph in graphs.items()}
     names = list({canonical(name): name for graph in read.values() for name in graph.names}.values())
     read = {title: read_graph({name: [] for name in names} | graph.to_setting()) for title, graph in read.items()}
-    dataset = read_dataset(table, names, Conventions(group=group))
-    labels, codes = dataset.labels, dataset.codes
-    groups = np.arange(len(codes)) if dataset.groups is None else dataset.groups
-    if groups.max() + 1 < 10 * FOLDS:
+    dataset = read_dataset(table, names, Conventions(group=group), weight=weight)
+    labels = dataset.labels
+    rows = dataset.fitted
+    groups = np.arange(len(rows.codes)) if rows.groups is None else rows.groups
+    if len(np.unique(groups)) < 10 * FOLDS:
         raise DataError(f"The table has too few independent rows to compare graphs: give at least {10 * FOLDS}.")
     folds = (np.random.default_rng(0).permutation(groups.max() + 1) % FOLDS)[groups]
     scores = pd.DataFrame(
-        {title: _held_out(graph, labels, codes, folds, split_key(key).labels) for title, graph in read.items()}
+        {title: _held_out(graph, labels, rows, folds, split_key(key).labels) for title, graph in read.items()}
     ).dropna()
-    best = scores.mean().idxmax()
-    differences = scores.sub(scores[best], axis=0)
-    errors = np.sqrt(np.square((differences - differences.mean()).groupby(groups[scores.index]).sum()).sum()) / len(
-        scores
-    )
+    shares = np.ones(len(scores)) if rows.weights is None else rows.weights[scores.index]
+    shares /= shares.sum()
+    means = shares @ scores
+    best = means.idxmax()
+    differences = means - means[best]
+    influences = (scores.sub(scores[best], axis=0) - differences).mul(shares, axis=0)
+    errors = np.sqrt(np.square(influences.groupby(groups[scores.index]).sum()).sum())
     noise = FITTING_NOISE * (0.1 + sum(not label.discrete for label in labels))
-    result = pd.DataFrame({"log_likelihood": scores.mean(), "difference": differences.mean(), "standard_error": errors})
+    result = pd.DataFrame({"log_likelihood": means, "difference": differences, "standard_error": errors})
     is_alike = pd.Series({title: _claims(graph) == _claims(read[best]) for title, graph in read.items()})
     result["distinguishable"] = ~is_alike & (-result.difference > 2 * errors + noise)
     result["verdict"] = np.select(
@@ -120,11 +122,12 @@ def compare_graphs(table: Any, graphs: Mapping[str, Any], *, group: str = "", ke
 
 
 def _held_out(
-    graph: Graph, labels: Sequence[Label], codes: np.ndarray, folds: np.ndarray, key: Array
+    graph: Graph, labels: Sequence[Label], rows: FittedRows, folds: np.ndarray, key: Array
 ) -> Float[np.ndarray, " rows"]:
     """NaN for the rows of a large table that are not scored."""
     order = [position(name, [label.name for label in labels]) for name in graph.names]
-    return held_out_log_likelihood(graph, [labels[index] for index in order], codes[:, order], folds, key)
+    ordered = [labels[index] for index in order]
+    return held_out_log_likelihood(graph, ordered, rows.codes[:, order], folds, key, rows.weights)
 
 
 def _claims(graph: Graph) -> Any:

@@ -20,7 +20,7 @@ from causalgan_jax.errors import EstimateWarning, QueryError, warn
 from causalgan_jax.graph.dag import Graph, ancestors
 from causalgan_jax.graph.identification import confounded_pair
 from causalgan_jax.labels.kinds import Continuous, Label
-from causalgan_jax.labels.support import FEW_ROWS, RECORDED, cell_keys, coarse, is_among
+from causalgan_jax.labels.support import FEW_ROWS, GAP_EXPECTED, RECORDED, cell_keys, coarse, is_among
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.interventions import Intervention, World
 
@@ -176,18 +176,13 @@ def check_evidence(model: Model, world: World, found: Posterior, key: Array) -> 
 def may_be_thin(model: Model, labels: Iterable[int]) -> list[int]:
     """Those of the labels whose parents have some setting with few rows."""
 
-    def settings(label: Label) -> float:
-        if not isinstance(label, Continuous):
-            return len(label.categories)
-        return len(np.unique(label.scale.part([*label.scale.lows, *label.scale.highs]))) if label.scale else 1
-
     if (support := model.support) is None:
         return []
     return [
         index
         for index in sorted(set(labels).intersection(range(len(model.labels))))[:MAX_CHECKED]
         if (screen := model.graph.screens[index])
-        and len(support.common_cells(index, len(screen))) < np.prod([float(settings(model.labels[i])) for i in screen])
+        and len(support.common_cells(index, len(screen))) < np.prod([float(_settings(model.labels[i])) for i in screen])
     ]
 
 
@@ -265,6 +260,11 @@ def _thin_part(
             )
         return True, share, f"{name} where {describe([first, second], mask.argmax())}, which the table all but lacks"
     common, few = support.common_cells(index, len(screen)), f"which fewer than {FEW_ROWS} training rows have"
+    if is_moved and len(screen) == 1 and not len(common):
+        # A table of this size would fill some cell, if it recorded the label beside its cause.
+        cause = model.labels[screen[0]]
+        if support.people >= GAP_EXPECTED * _settings(cause):
+            return True, 1.0, f"{name} together with {cause.name}, and the table all but never records both in a row"
     if is_moved:
         table = np.column_stack([cells[i] for i in screen])
         thin = ~is_among(table, common) & rows
@@ -280,6 +280,13 @@ def _thin_part(
         if expected < FEW_ROWS:
             return False, 1.0, f"{name} where {describe(fixed, 0)}, {few}"
     return False, 0, ""
+
+
+def _settings(label: Label) -> int:
+    """How many values the label has, as the support tells them apart."""
+    if not isinstance(label, Continuous):
+        return len(label.categories)
+    return len(np.unique(label.scale.part([*label.scale.lows, *label.scale.highs]))) if label.scale else 1
 
 
 def _describe_cell(label: Label, code: float, is_value: bool) -> str:

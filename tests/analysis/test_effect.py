@@ -3,14 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
-from known_models import fitted, random_model
+from known_models import fitted, random_model, with_rows
 
 import causalgan_jax as cg
 from causalgan_jax.analysis import effect
 from causalgan_jax.analysis.adjustment.covariates import adjustment_set
+from causalgan_jax.analysis.adjustment.effects import adjusted
+from causalgan_jax.analysis.effect_question import Question
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.load import read_dataset
 from causalgan_jax.graph import read_graph
+from causalgan_jax.labels.kinds import Categorical
 from causalgan_jax.main import main
 from causalgan_jax.queries.interventions import Intervention
 
@@ -31,12 +34,24 @@ def back_door(table):
     return shares @ (means[True] - means[False]), (shares**2 @ variances.sum(axis=1)) ** 0.5
 
 
-def from_table(table, graph):
-    """The effect of t from 0 to 1 on y, with no controller."""
+def from_table(table, graph, known=(), weight="", values=(0, 1), given=None):
+    """The effect of t on y, with no controller."""
     graph = read_graph(graph)
     t, y = map(graph.names.index, "ty")
-    question = effect.Question(t, [Intervention({t: value}, {}, {}, frozenset(), ()) for value in (0, 1)], y, {})
-    return effect.adjusted(graph, read_dataset(table, graph.names, Conventions()), question)[0]
+    sides = [Intervention({t: value}, {}, {}, frozenset(), ()) for value in values]
+    question = Question(t, sides, y, {graph.names.index(name): value for name, value in (given or {}).items()})
+    return adjusted(graph, read_dataset(table, graph.names, Conventions(), known, weight), question)[0]
+
+
+def from_cells(counts):
+    """A table with so many rows of each (a, t, y)."""
+    return pd.DataFrame([cell for cell, count in counts.items() for _ in range(count)], columns=list("aty"))
+
+
+CONFOUNDED = "a -> t -> y <- a"
+# The effect is 0.1 where a=0, and 0.5 where a=1. Of the treated, 80% have a=1.
+CELLS = {(0, 0, 0): 240, (0, 0, 1): 160, (0, 1, 0): 50, (0, 1, 1): 50}
+CELLS |= {(1, 0, 0): 80, (1, 0, 1): 20, (1, 1, 0): 120, (1, 1, 1): 280}
 
 
 def test_an_effect_has_the_back_door_formulas_value_and_width_on_the_training_patients(tmp_path, capsys):
@@ -97,6 +112,96 @@ def test_a_confounder_that_is_missing_for_high_outcomes_leaves_no_bias():
     table = pd.DataFrame({"a": np.where(y - 3 + rng.logistic(size=6000) * 2 > 0, np.nan, a), "t": t, "y": y})
     complete, found = from_table(table.dropna(), "a -> t -> y <- a"), from_table(table, "a -> t -> y <- a")
     assert complete.value < found.value and found.low < 2 < found.high < 2.3
+
+
+def test_each_of_many_sites_is_adjusted_for():
+    """Sites differ in their rates of treatment and of the event, and within each the two are exactly independent."""
+    site = np.repeat(np.arange(200), 16)
+    first, second = np.divmod(np.arange(3200) % 16, 4)
+    table = pd.DataFrame({"a": site, "t": first <= 2 * (site % 2), "y": second <= 2 * (site % 2)})
+    assert table.groupby("t").y.mean().diff().iloc[1] == pytest.approx(0.25)
+    found = from_table(table, CONFOUNDED, [Categorical("a", tuple(range(200)))])
+    assert found.value == pytest.approx(0, abs=0.002) and found.high - found.low < 0.09
+
+
+def test_any_two_of_many_sites_can_be_compared():
+    site = np.repeat(np.arange(200), 50)
+    table = pd.DataFrame({"t": site, "y": np.arange(10_000) % 50 < np.where(site == 190, 35, 15)})
+    found = from_table(table, "t -> y", [Categorical("t", tuple(range(200)))], values=(150, 190))
+    assert found.value == pytest.approx(0.4, abs=1e-4)
+    assert found.high - found.low == pytest.approx(2 * 1.96 * (2 * 0.21 / 50) ** 0.5, rel=0.1)
+
+
+def test_the_effect_on_the_treated_averages_the_strata_over_them():
+    table = from_cells(CELLS)
+    model = fitted(table, CONFOUNDED)
+    for labels, error in ((table, 0.005), (None, 0.02)):
+        found = [cg.effect(model, "y", {"t": (0, 1)}, given, labels).value for given in ({"t": 1}, {"t": 0}, None)]
+        assert found == pytest.approx([0.42, 0.18, 0.3], abs=error)
+    with pytest.raises(cg.QueryError, match="y is an effect of t"):
+        cg.effect(model, "y", {"t": (0, 1)}, {"t": 1, "y": 1})
+    with pytest.raises(cg.QueryError, match="back-door"):
+        cg.effect(random_model("t -> y, t <-> y"), "y", {"t": (0, 1)}, {"t": 1})
+
+
+def test_a_row_with_a_count_stands_for_so_many_rows():
+    counted = pd.DataFrame([(*cell, count) for cell, count in CELLS.items()], columns=[*"aty", "Freq"])
+    assert from_table(counted, CONFOUNDED, weight="Freq") == pytest.approx(from_table(from_cells(CELLS), CONFOUNDED))
+
+
+def test_sampling_weights_move_the_effect_and_add_no_people():
+    table = from_cells(CELLS)
+    table["pweight"] = np.where(table.a, 100, 900)
+    cells = table.groupby(["a", "t"]).y
+    error = (np.square([0.9, 0.1]) @ (cells.var() / cells.size()).groupby("a").sum()) ** 0.5
+    found = from_table(table, CONFOUNDED, weight="pweight")
+    assert found.value == pytest.approx(0.9 * 0.1 + 0.1 * 0.5, abs=0.1 * error)
+    assert found.high - found.low == pytest.approx(2 * 1.96 * error, rel=0.1)
+
+
+def test_with_a_table_the_controllers_independent_draws_raise_no_alarm():
+    """The graph does not say that a and b always agree, so the controller draws pairs that no row has."""
+    table = from_cells(CELLS).assign(b=lambda table: table.a)
+    model = fitted(table, f"{CONFOUNDED}, b -> y")
+    with pytest.warns(cg.CausalGanWarning, match="the model's guess"):
+        cg.effect(model, "y", {"t": (0, 1)})
+    assert cg.effect(model, "y", {"t": (0, 1)}, labels=table).value == pytest.approx(0.3, abs=0.005)
+
+
+def test_a_trial_with_many_covariates_needs_no_match_for_each_row():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(2, size=(300, 9)), columns=list("abcdefghy")).assign(t=np.arange(300) // 150)
+    found = from_table(table, {"y": list("abcdefght")})
+    assert found.value == pytest.approx(table.groupby("t").y.mean().diff().iloc[1], abs=0.03)
+
+
+def test_people_without_a_match_are_named():
+    always = from_cells({cell: count for cell, count in CELLS.items() if cell[:2] != (1, 0)})
+    with pytest.warns(cg.CausalGanWarning, match=r"4\d% of the people .* with a=1, have t=0"):
+        from_table(always, CONFOUNDED)
+    assert from_table(always, CONFOUNDED, given={"t": 0}).value == pytest.approx(0.1, abs=0.005)
+    for table, given in ((always, {"a": 1}), (always.assign(t=always.a), None), (always.assign(t=always.a)[::30], None)):
+        with pytest.raises(cg.QueryError, match="The data cannot answer this"):
+            from_table(table, CONFOUNDED, given=given)
+    table = from_cells(CELLS)
+    with pytest.warns(cg.CausalGanWarning, match=r"5\d% of the people .* with a=1, record all"):
+        from_table(table.assign(y=table.y.where(table.a == 0)), CONFOUNDED)
+    with pytest.warns(cg.CausalGanWarning, match="as few as 4 of"):
+        from_table(table.assign(t=table.index % 250 == 0), "t -> y")
+
+
+def test_a_dose_that_its_cause_all_but_fixes_is_extrapolated():
+    a, noise, other = np.random.default_rng(0).normal(size=(3, 500))
+    with pytest.warns(cg.CausalGanWarning, match="such a value of t"):
+        from_table(pd.DataFrame({"a": a, "t": a + 0.1 * noise, "y": a + other}), CONFOUNDED)
+
+
+def test_a_cause_and_an_outcome_that_share_no_row_have_no_effect_to_give():
+    rows = np.tile([[0, np.nan], [1, np.nan], [np.nan, 0], [np.nan, 1]], (50, 1))
+    model = with_rows(random_model("t -> y"), rows)
+    for labels in (None, pd.DataFrame(rows, columns=list("ty"))):
+        with pytest.raises(cg.QueryError, match="y together with t"):
+            cg.effect(model, "y", {"t": (0, 1)}, labels=labels)
 
 
 @pytest.mark.parametrize(

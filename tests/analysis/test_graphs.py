@@ -4,6 +4,7 @@ import chex
 import numpy as np
 import pandas as pd
 import pytest
+from known_models import random_model
 
 import causalgan_jax as cg
 
@@ -19,6 +20,15 @@ def test_another_graph_keeps_the_generator(tiny_model, tmp_path):
     assert "library_name" in (tmp_path / "README.md").read_text()
     with pytest.raises(cg.GraphError, match="generator needs"):
         cg.with_graph(tiny_model, "Male -> Young", table)
+
+
+def test_weights_count_in_another_graph_and_in_the_ranking():
+    """In the rows a and b are independent, and under the weights they agree in 90%."""
+    table = pd.DataFrame({"a": [0, 0, 1, 1] * 250, "b": [0, 1, 0, 1] * 250, "pweight": [9, 1, 1, 9] * 250})
+    model = cg.with_graph(random_model("a, b").replace(weight="pweight"), "a -> b", table)
+    assert cg.probability(model, {"b": 1}, do={"a": 1}) == pytest.approx(0.9, abs=0.01)
+    found = cg.compare_graphs(table, {"none": "a, b", "edge": "a -> b"}, weight="pweight")
+    assert -found.difference["none"] == pytest.approx(np.log(2) + 0.1 * np.log(0.1) + 0.9 * np.log(0.9), abs=0.02)
 
 
 def test_graphs_are_ranked_and_those_that_no_data_can_separate_are_named():

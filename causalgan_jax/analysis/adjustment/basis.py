@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from causalgan_jax.errors import QueryError
 from causalgan_jax.labels.kinds import Label
 
 Matrix = Float[np.ndarray, "rows features"]
@@ -15,7 +16,7 @@ Mixture = Sequence[tuple[float, Any]]  # weights, each with the treatment's code
 KNOTS, ALL_KNOTS = 12, 150  # for one numeric label, and for all together
 MAX_PRODUCTS = 300
 WAVES = 96  # random Fourier features, which stand for interactions of any order
-MAX_CATEGORIES = 100  # the commonest get a column each
+MAX_FEATURES = 3500  # memory grows with their square
 CHUNK = 4096
 
 
@@ -29,10 +30,14 @@ class Basis:
         self, labels: Sequence[Label], codes: Float[np.ndarray, "rows labels"], levels: Sequence[float]
     ) -> None:
         """The treatment comes first. If it is discrete, the covariates may act differently at each of its `levels`."""
-        self.treatment, self._codes, self._levels = codes[:, 0], codes, np.array(levels)
+        self.labels = labels
+        self.codes = codes
+        self.levels = levels
+        self.treatment = codes[:, 0]
         numeric = sum(not label.discrete for label in labels)
         knots = int(np.clip(ALL_KNOTS // max(numeric, 1), 3, KNOTS))
-        self._columns = [_Column(label, column, knots) for label, column in zip(labels, codes.T, strict=True)]
+        self._columns = [_Column(labels[0], self.treatment, knots, levels)]
+        self._columns += [_Column(label, column, knots) for label, column in zip(labels[1:], codes.T[1:], strict=True)]
         width, random = sum(column.width for column in self._columns[1:]), np.random.default_rng(0)
         owners = np.repeat(np.arange(1, len(labels)), [column.width for column in self._columns[1:]])
         pairs = np.nonzero(owners[:, None] < owners[None])
@@ -42,6 +47,16 @@ class Basis:
         self._phases = random.uniform(0, 2 * np.pi, count)
         sizes = {name: block.shape[1] for name, block in self._blocks(slice(0, 1), self.treatment[:1]).items()}
         self.names = np.repeat(list(sizes), list(sizes.values()))
+        if len(self.names) > MAX_FEATURES:
+            widest = labels[int(np.argmax([column.width for column in self._columns]))]
+            raise QueryError(
+                f"The adjustment needs {len(self.names):,} terms, and the limit is {MAX_FEATURES:,}: merge some "
+                f"categories of {widest.name}, or ask about fewer people at a time."
+            )
+
+    def compared(self, treatment: Vector) -> Matrix:
+        """The first features of the block `treatment`: those of its `levels`, or the dose."""
+        return self._columns[0].linear(treatment)[:, : max(len(self.levels), 1)]
 
     def chunks(self, mixture: Mixture | None = None) -> Iterator[tuple[slice, Matrix]]:
         """The features at the observed treatment, or their weighted sum over other treatments."""
@@ -58,14 +73,14 @@ class Basis:
         return np.sum([weights[rows] @ features for rows, features in self.chunks(mixture)], axis=0)
 
     def _blocks(self, rows: slice, treatment: Vector) -> dict[str, Matrix]:
-        (own, *others), codes = self._columns, self._codes[rows].T[1:]
+        (own, *others), codes = self._columns, self.codes[rows].T[1:]
         none = np.zeros((len(treatment), 0))
         linear = np.hstack([none, *(column.linear(values) for column, values in zip(others, codes, strict=True))])
         splines = {f"spline {i}": column.hinges(codes[i]) for i, column in enumerate(others)}
         bounded = linear.clip(-4, 4)
         waves = np.cos(bounded @ self._frequencies + self._phases)
         main = own.linear(treatment)
-        by = (treatment[:, None] == self._levels) - 0.5 if own.categories is not None else main.clip(-4, 4)
+        by = (treatment[:, None] == np.array(self.levels)) - 0.5 if own.categories is not None else main.clip(-4, 4)
 
         def varying(block: Matrix) -> Matrix:
             return (by[:, :, None] * block[:, None]).reshape(len(block), -1)
@@ -93,12 +108,15 @@ def linear_terms(label: Label, codes: Vector) -> Matrix:
 class _Column:
     """How one label enters."""
 
-    def __init__(self, label: Label, codes: Vector, knots: int) -> None:
+    def __init__(self, label: Label, codes: Vector, knots: int, levels: Sequence[float] = ()) -> None:
+        """Each category but one has a column. A treatment's `levels` come first, and its absent ones have one too."""
         self.categories, self._knots = None, np.zeros(0)
         if label.discrete:
-            values, counts = np.unique(codes, return_counts=True)
-            order = np.argsort(-counts, kind="stable")[1 : 1 + MAX_CATEGORIES]
-            self.categories, self._mean, self._spread = values[order], counts[order] / len(codes), 0.5
+            counts = np.bincount(codes.astype(int), minlength=len(label.typical_codes()))
+            others = [code for code in np.argsort(-counts, kind="stable") if code not in levels]
+            self.categories = np.array([*levels, *(code for code in others[1:] if levels or counts[code])], int)
+            self._mean = counts[self.categories] / len(codes)
+            self._spread = 0.5
         else:
             self._mean, self._spread = codes.mean(keepdims=True), float(codes.std()) or 1.0
             found = np.unique(np.quantile(codes, (np.arange(knots) + 0.5) / knots, method="nearest"))

@@ -1,48 +1,73 @@
 """A table as a study of one treatment and one outcome: its estimates and their 95% intervals."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from scipy import special, stats
 
+from causalgan_jax.analysis.adjustment import overlap
 from causalgan_jax.analysis.adjustment.basis import Basis, Mixture, Vector, linear_terms
 from causalgan_jax.analysis.adjustment.regression import Estimate, Regression
+from causalgan_jax.data.dataset import FittedRows
 from causalgan_jax.labels.kinds import Continuous, Label
 
 MAX_WEIGHT = 20  # of a complete row, in standing for incomplete ones
 
 
+class Population(NamedTuple):
+    """Whom a question is about."""
+
+    subgroup: Bool[np.ndarray, " rows"]  # the rows that may be compared
+    target: Bool[np.ndarray, " rows"]  # those of them over whom the effect is averaged, such as the treated
+
+
 class Study:
     """The `used` rows are those of the subgroup in which all that the estimate needs is known.
 
-    Each is weighted by the inverse of its chance of being complete, given the labels that have no gaps.
+    Each has its sampling weight, over its chance of being complete given the labels that have no gaps.
     """
 
     def __init__(
-        self,
-        labels: Sequence[Label],
-        codes: Float[np.ndarray, "rows labels"],
-        groups: Int[np.ndarray, " rows"],
-        outcome: Vector,
-        needed: Sequence[int],
-        subgroup: Bool[np.ndarray, " rows"],
+        self, labels: Sequence[Label], table: FittedRows, outcome: Vector, needed: Sequence[int], asked: Population
     ) -> None:
-        complete = ~np.isnan(outcome) & ~np.isnan(codes[:, list(needed)]).any(1)
-        self.used = complete & subgroup
-        self._labels, self._codes, self._outcome = labels, codes[self.used].astype(float), outcome[self.used]
-        self._all_groups, self._groups = groups, np.unique(groups[self.used], return_inverse=True)[1]
-        chances, self._scores = _completeness(labels, codes, complete)
-        self._weights = np.minimum(1 / chances[self.used], MAX_WEIGHT)
+        self._labels = labels
+        self._table = table
+        self._asked = asked
+        self._complete = ~np.isnan(outcome) & ~np.isnan(table.codes[:, list(needed)]).any(1)
+        self.used = self._complete & asked.subgroup
+        self._codes = table.codes[self.used].astype(float)
+        self._outcome = outcome[self.used]
+        self._all_groups = np.arange(len(outcome)) if table.groups is None else table.groups
+        self._groups = np.unique(self._all_groups[self.used], return_inverse=True)[1]
+        self._chances, self._scores = _completeness(labels, table.codes, self._complete)
+        self._weights = np.minimum(1 / self._chances[self.used], MAX_WEIGHT)
+        if table.weights is not None:
+            self._weights *= table.weights[self.used]
 
     @property
     def people(self) -> int:
         return int(self._groups.max(initial=-1)) + 1
 
+    @property
+    def people_in_target(self) -> int:
+        return len(np.unique(self._all_groups[self.used & self._asked.target]))
+
+    @property
+    def _shares(self) -> Vector:
+        weights = self._weights * self._asked.target[self.used]
+        return weights / weights.sum()
+
     def total_effect(self, treatment: int, covariates: Sequence[int], before: Mixture, after: Mixture) -> Estimate:
         """The mixtures' codes are for the used rows."""
         change = _difference(before, after)
-        return self._regression(self._outcome, treatment, covariates, change)[1].mean(change)
+        basis, regression = self._regression(self._outcome, treatment, covariates, change)
+        estimate = regression.mean(self._shares, change)
+        self._check(basis, regression, change, self._shares, estimate)
+        columns = self._table.codes, self._chances, self._complete, self._all_groups
+        overlap.check_recorded(self._labels, *(column[self._asked.target] for column in columns))
+        return estimate
 
     def direct_effect(
         self, treatment: int, covariates: Sequence[int], mediators: Sequence[int], before: Mixture, after: Mixture
@@ -51,8 +76,9 @@ class Study:
         change = _difference(before, after)
         basis, inner = self._regression(self._outcome, treatment, [*covariates, *mediators], change)
         changes = basis.times(inner.coefficients, change)
-        outer = self._regression(changes, treatment, covariates, change)[1].mean(before)
+        outer = self._regression(changes, treatment, covariates, change)[1].mean(self._shares, before)
         correction = inner.correction(outer.weights, change)
+        self._check(basis, inner, change, outer.weights.clip(0), correction)
         return Estimate(
             outer.value + correction.value,
             outer.influence + correction.influence,
@@ -79,6 +105,10 @@ class Study:
             low, high = estimate.value + reach * variance**0.5 * np.array([-1, 1]) + np.sort([0, skew])
         return float(low), float(high)
 
+    def _check(self, basis: Basis, regression: Regression, change: Mixture, shares: Vector, found: Estimate) -> None:
+        overlap.check_overlap(basis, regression.predicted_treatment, change, shares, self._groups)
+        overlap.check_weights(basis.labels[0], found.weights, found.unmatched, self._groups)
+
     def _regression(
         self, outcome: Vector, treatment: int, covariates: Sequence[int], change: Mixture
     ) -> tuple[Basis, Regression]:
@@ -87,7 +117,8 @@ class Study:
         if not isinstance(label, Continuous):
             # The levels that the change moves most people to and from.
             moved = [sum(w * np.mean(own == code) for w, own in change) for code in range(len(label.categories))]
-            levels = [float(np.argmax(moved)), float(np.argmin(moved))][: len(moved) - 1]
+            order = np.argsort(moved, kind="stable")
+            levels = [float(order[-1]), float(order[0])][: len(moved) - 1]
         basis = Basis([self._labels[index] for index in columns], self._codes[:, columns], levels)
         return basis, Regression(basis, outcome, self._weights, self._groups)
 

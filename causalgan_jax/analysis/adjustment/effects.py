@@ -1,0 +1,56 @@
+"""The answer to a question from the table alone, where the graph allows that."""
+
+import numpy as np
+
+from causalgan_jax.analysis.adjustment.basis import Mixture, Vector
+from causalgan_jax.analysis.adjustment.covariates import adjustment_set
+from causalgan_jax.analysis.adjustment.study import Population, Study, minus
+from causalgan_jax.analysis.effect_question import Effect, Question, agrees_with, outcomes_of
+from causalgan_jax.data.dataset import Dataset
+from causalgan_jax.graph.dag import Graph, ancestors
+from causalgan_jax.labels.kinds import Label
+from causalgan_jax.labels.support import FEW_ROWS
+from causalgan_jax.queries.interventions import Intervention
+
+MIN_PEOPLE = 20
+
+
+def covariates_for(graph: Graph, question: Question) -> list[int] | None:
+    """The labels to adjust for, with those that are held. None if no adjustment identifies the effect."""
+    held = sorted(question.sides[0].held)
+    given = set(question.given) - {question.treatment}
+    found = adjustment_set(graph, question.treatment, question.outcomes, [*held, *question.mediators], given)
+    return None if found is None else [*found, *held]
+
+
+def adjusted(graph: Graph, dataset: Dataset, question: Question) -> list[Effect] | None:
+    """The total effect, and with mediators the direct and the indirect one. None if adjustment cannot give them."""
+    treatment = question.treatment
+    covariates = covariates_for(graph, question)
+    if covariates is None or question.sides[0].cut:
+        return None
+    if treatment not in ancestors(graph.parents, question.outcomes):
+        return [Effect(0.0, 0.0, 0.0)] * (3 if question.mediators else 1)
+    labels = dataset.labels
+    table = dataset.fitted
+    others = {index: value for index, value in question.given.items() if index != treatment}
+    asked = Population(*(agrees_with(labels, given, table.codes) == 1 for given in (others, question.given)))
+    needed = [treatment, *covariates, *question.mediators]
+    study = Study(labels, table, outcomes_of(labels, question, table.codes), needed, asked)
+    if study.people < MIN_PEOPLE or study.people_in_target < FEW_ROWS:
+        return None
+    observed = table.codes[study.used, treatment]
+    before, after = (_mixture(labels[treatment], do, treatment, observed) for do in question.sides)
+    found = [total := study.total_effect(treatment, covariates, before, after)]
+    if question.mediators:
+        direct = study.direct_effect(treatment, covariates, question.mediators, before, after)
+        found += [direct, minus(total, direct)]
+    return [Effect(estimate.value, *study.interval(estimate)) for estimate in found]
+
+
+def _mixture(label: Label, do: Intervention, index: int, observed: Vector) -> Mixture:
+    if index in do.functions:
+        return [(1, np.asarray(do.functions[index](observed), float))]
+    if index in do.distributions:
+        return [(chance, code) for code, chance in do.distributions[index].items()]
+    return [(1, label.code(do.values[index]))]
