@@ -49,6 +49,10 @@ def report_audits(model):
                 found = cg.audit(model, classifier, name, samples=samples).loc["direct"]
                 covered[f"the change, for {people}"].append(found.low <= change <= found.high)
                 covered[f"the flips, for {people}"].append(found.flipped_low <= flips <= found.flipped_high)
+                if samples is not None:
+                    covered["the generator's error"].append(
+                        found.error_low <= found.change - change <= found.error_high
+                    )
                 print(
                     f"| {agreement:.0%} | {name} | {people} | {change:+.4f} "
                     f"| {found.change:+.4f} ({found.low:+.4f} to {found.high:+.4f}) | {flips:.3f} "

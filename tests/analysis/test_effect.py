@@ -180,7 +180,11 @@ def test_people_without_a_match_are_named():
     with pytest.warns(cg.CausalGanWarning, match=r"4\d% of the people .* with a=1, have t=0"):
         from_table(always, CONFOUNDED)
     assert from_table(always, CONFOUNDED, given={"t": 0}).value == pytest.approx(0.1, abs=0.005)
-    for table, given in ((always, {"a": 1}), (always.assign(t=always.a), None), (always.assign(t=always.a)[::30], None)):
+    for table, given in (
+        (always, {"a": 1}),
+        (always.assign(t=always.a), None),
+        (always.assign(t=always.a)[::30], None),
+    ):
         with pytest.raises(cg.QueryError, match="The data cannot answer this"):
             from_table(table, CONFOUNDED, given=given)
     table = from_cells(CELLS)
