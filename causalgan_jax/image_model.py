@@ -15,8 +15,8 @@ class ImageModel:
     """A conditional image model, which `with_generator` puts under a controller.
 
     Write a subclass as a frozen dataclass, so that it is hashable and its fields are its JSON config. The weights are
-    passed to each method and are not kept in the object. Each row of a result must follow from that row of the
-    input alone, with no noise but what its latent or key gives.
+    passed to each method and are not kept in the object. An image or latent must not depend on the other rows'
+    images or labels, and all noise must come from the latent or the keys.
 
     Attributes:
         labels: the names of the labels that it reads. The methods' `labels` are float32 `[n, len(labels)]` in this

@@ -44,6 +44,7 @@ def test_estimating_an_effect(follow):
     assert 0.13 < low < 0.2 < high < 0.27
 
 
+@pytest.mark.filterwarnings("ignore:The model sees only")  # it is not trained
 def test_auditing_a_classifier(follow):
     change = follow("audit")["result"].change
     assert change["total"] == pytest.approx(change["direct"] + change["indirect"]) and change["direct"] != 0

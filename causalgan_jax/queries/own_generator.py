@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -61,37 +62,44 @@ def _try_contract(model: Model, people: Samples) -> None:
     image_model = rendering.require_image_model(model)
     name = type(image_model).__name__
     key = jax.random.key(0)
+    everyone = np.arange(TRIAL_IMAGES)
 
     def decoded(rows: Rows) -> Pixels:
         return rendering.draw_images(model, people[rows].image_noise, people[rows].codes)
 
     def sampled(rows: Rows) -> Pixels:
-        return rendering.draw_images(model, rendering.draw_latents(model, key, rows), people[rows].codes)
+        return rendering.draw_images(model, rendering.draw_latents(model, key, everyone), people[rows].codes)
 
     def reconstructed(rows: Rows) -> Pixels:
-        arrays = people[rows].images, people[rows].codes[:, model.image_columns], rows
+        arrays = people[rows].images, people[rows].codes[:, model.image_columns], everyone
         latent = rendering.for_each_row(functools.partial(rendering.apply, _abduct), model, *arrays, shared=(key,))
         return rendering.draw_images(model, latent, people[rows].codes)
 
+    # Every trial has a batch of one size, which rounds alike.
     _require_pure(decoded, f"{name}.decode", "the latent")
-    _require_pure(sampled, f"{name}.sample_latent", "its own key")
+    if _differ(np.asarray(decoded(everyone[::-1]))[::-1], people.images):
+        raise QueryError(f"{name}.decode gave a result that depends on its place in the batch: {_cure('the latent')}.")
+    _require_pure(sampled, f"{name}.sample_latent", "the keys")
     if image_model.can_abduct:
-        _require_pure(reconstructed, f"{name}.abduct", "its own key")
+        _require_pure(reconstructed, f"{name}.abduct", "the keys")
 
 
 def _require_pure(draw: Callable[[Rows], Pixels], method: str, source: str) -> None:
-    def differ(first: Pixels, second: Pixels) -> bool:
-        return np.abs(np.asarray(first, np.float32) - np.asarray(second)).mean((1, 2, 3)).max() > MAX_ROUNDING
-
-    cure = f"take all of a row's noise from {source}, and turn off dropout and batch statistics"
     rows = np.arange(TRIAL_IMAGES)
     pixels = np.asarray(draw(rows))
-    if differ(pixels, draw(rows)):
-        raise QueryError(f"{method} gave two results for the same input: {cure}.")
-    # Other places and other neighbours, in a batch of the same size, which rounds alike.
-    mixed = np.maximum(rows[::-1] - TRIAL_IMAGES // 2, 0)
-    if differ(pixels[mixed], draw(mixed)):
-        raise QueryError(f"{method} gave a result that depends on the other rows, or on its place among them: {cure}.")
+    if _differ(pixels, draw(rows)):
+        raise QueryError(f"{method} gave two results for the same input: {_cure(source)}.")
+    kept = rows < TRIAL_IMAGES // 4
+    if _differ(pixels[kept], np.asarray(draw(np.where(kept, rows, 0)))[kept]):
+        raise QueryError(f"{method} gave a result that depends on the other rows: {_cure(source)}.")
+
+
+def _differ(first: Any, second: Any) -> bool:
+    return np.abs(np.asarray(first, np.float32) - np.asarray(second)).mean((1, 2, 3)).max() > MAX_ROUNDING
+
+
+def _cure(source: str) -> str:
+    return f"take all noise from {source}, and turn off dropout and batch statistics"
 
 
 def _abduct(image_model: ImageModel, weights: Tree, key: Array, pixels: Pixels, labels: Codes, numbers: Rows) -> Latent:

@@ -104,13 +104,15 @@ def batch_mean(values):
     return -values.mean() / 4
 
 
-@pytest.mark.parametrize("method", ["decode", "sample_latent", "abduct"])
 @pytest.mark.parametrize(
-    ("fault", "jittable", "words"),
+    ("method", "fault", "jittable", "words"),
     [
-        (noise(0.02), False, "two results for the same input"),
-        (noise(0.02), True, "on its place"),  # jit draws the noise once, for each place in the batch
-        (batch_mean, False, "depends on the other rows"),
+        ("decode", noise(0.02), False, "two results for the same input"),
+        ("decode", noise(0.02), True, "on its place"),  # jit draws the noise once, for each place in the batch
+        ("decode", batch_mean, False, "depends on the other rows"),
+        ("sample_latent", noise(0.02), False, "two results for the same input"),
+        ("abduct", noise(0.02), False, "two results for the same input"),
+        ("abduct", batch_mean, False, "depends on the other rows"),
     ],
 )
 def test_fresh_noise_and_batch_statistics_are_refused(method, fault, jittable, words):
