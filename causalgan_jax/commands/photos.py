@@ -76,7 +76,7 @@ def _with_table(model: Model, flags: SimpleNamespace) -> Iterator[Photos]:
             except (DataError, FileNotFoundError, PermissionError) as error:
                 raise DataError(f"{reader.names[at]}: {error}") from None
 
-        yield Photos(reader.names, codes[rows], opened, groups=groups_of_table(model, table)[rows])
+        yield Photos(reader.names, codes[rows], opened, groups=groups_of_table(model, table, codes)[rows])
 
 
 def _held_out(workdir: str) -> Photos:

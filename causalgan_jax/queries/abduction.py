@@ -102,7 +102,7 @@ def _known(model: Model, labels: Any, n: int | None) -> tuple[Any, Int[np.ndarra
     codes = codes_of_table(model, table, partial=True)
     if n not in (None, len(codes)):
         raise QueryError(f"The table has {len(codes):,} rows for {n:,} photos: give one row for each.")
-    return codes, None if n is None else groups_of_table(model, table)
+    return codes, None if n is None else groups_of_table(model, table, codes)
 
 
 def _abduct_images(model: Model, pixels: Pixels, codes: Codes, steps: int, key: Array) -> tuple[Codes, Latent]:

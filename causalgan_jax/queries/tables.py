@@ -32,23 +32,24 @@ def codes_of_table(model: Model, labels: Any, *, partial: bool = False) -> Float
     return codes
 
 
-def groups_of_table(model: Model, table: Table) -> Groups:
+def groups_of_table(model: Model, table: Table, codes: Float[np.ndarray, "n labels"]) -> Groups:
     """Each row's patient or person, or -1. A new table may keep them in another column than the training table did."""
     if canonical(model.conventions.group) == "none":
         return np.full(len(table), -1)
     if model.conventions.group:
         with contextlib.suppress(DataError):
             return read_groups(table, model.conventions.group)
-    return _found_groups(table, model.graph.names)
+    return _found_groups(table, model.graph.names, codes)
 
 
 def groups_of_files(paths: Sequence[str]) -> Groups:
     """The patient or person that each path names, as `sub-01/` does, or -1."""
-    return _found_groups(Table.from_frame(pd.DataFrame({"file": paths}), "the files"), ())
+    table = Table.from_frame(pd.DataFrame({"file": paths}), "the files")
+    return _found_groups(table, (), np.zeros((len(paths), 0), np.float32))
 
 
-def _found_groups(table: Table, names: Sequence[str]) -> Groups:
-    group = find_group(table, names)
+def _found_groups(table: Table, names: Sequence[str], codes: Float[np.ndarray, "n labels"]) -> Groups:
+    group = find_group(table, names, codes)
     return read_groups(table, group) if group else np.full(len(table), -1)
 
 
