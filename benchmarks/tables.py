@@ -46,9 +46,9 @@ def worst_range(data, drawn):
     return gap.max() - gap.min()
 
 
-def compare(title, table, parent):
+def compare(title, table, parent, **settings):
     names = table.columns.drop(parent)
-    model, seconds = fit(table, {name: [parent] for name in names})
+    model, seconds = fit(table, {name: [parent] for name in names}, **settings)
     drawn = cg.sample(model, n=DRAWS, images=False).to_dataframe()
     print(f"{title}, {len(table):,} rows, {seconds:.0f} s: worst range alone, and given a value of {parent}")
     for name in names:
@@ -63,7 +63,8 @@ def report_shapes():
 def report_real():
     import statsmodels.api as sm
 
-    compare("RAND", sm.datasets.randhie.load_pandas().data[["idp", "mdvis", "lncoins", "lpi", "fmde", "disea"]], "idp")
+    rand = sm.datasets.randhie.load_pandas().data[["idp", "mdvis", "lncoins", "lpi", "fmde", "disea"]]
+    compare("RAND", rand, "idp", data__missing="lpi=, fmde=")  # their zeros are real
     fair = sm.datasets.fair.load_pandas().data
     compare("Fair", fair[["religious", "affairs", "age", "yrs_married", "children", "educ"]], "religious")
 

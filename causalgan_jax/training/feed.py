@@ -42,7 +42,7 @@ class Feed:
         When `balanced`, an epoch repeats the images with rare values.
         """
         assert dataset.images is not None
-        training = np.flatnonzero(~dataset.images.held_out)
+        training = dataset.training_images()
         if balanced:
             training = training[balanced_rows(dataset.labels, dataset.codes[dataset.images.rows[training]])]
         rows, known = dataset.images.rows[training], ~np.isnan(dataset.codes)

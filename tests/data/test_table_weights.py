@@ -60,6 +60,12 @@ def test_other_numbers_are_not_taken_for_weights(read):
     assert read(CELLS.assign(id=range(1, 13), wave=[1, 2] * 6), list(CELLS)).weights is None
 
 
+def test_an_epoch_holds_each_training_image_in_proportion_to_its_weight(load):
+    frame = pd.DataFrame({"x": [0, 1, 0, 1], "w": [1.5, 0.5, 0, 9], "split": ["train"] * 3 + ["test"]})
+    data = load(["x"], frame=frame, array=np.zeros((4, 4, 4, 1), np.uint8), weight="w")
+    assert np.bincount(data.training_images(), minlength=4).tolist() == [18, 6, 0, 0]
+
+
 def test_a_weight_of_zero_leaves_a_row_out(read):
     data = read(PEOPLE.assign(w=PEOPLE.old / 2), ["ill"], weight="w")
     assert data.fitted_rows.tolist() == np.flatnonzero(PEOPLE.old).tolist()
