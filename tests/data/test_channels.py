@@ -140,12 +140,12 @@ def test_of_more_than_three_channels_the_user_chooses(name, prepared):
     assert describe_window(images.window)[0] == "Channels: 2 as red, 0 as green, 1 as blue"
     photo = open_photograph(io.BytesIO(MANY[name]), images.window)
     np.testing.assert_array_equal(to_8_bits(photo, images.window), images.pixels[0])
-    np.testing.assert_array_equal(prepared(MANY[name], use_channels=1).pixels[0], STAINS[1, ..., None])
+    np.testing.assert_array_equal(prepared(MANY[name], use_channels="1").pixels[0], STAINS[1, ..., None])
     with pytest.raises(DataError, match="asks for channel 7"):
-        prepared(MANY[name], use_channels=[0, 7])
+        prepared(MANY[name], use_channels="0,7")
 
 
-@pytest.mark.parametrize("setting", ["0,1,2,3", "-1", "red", "0 1", 1.5])
+@pytest.mark.parametrize("setting", ["0,1,2,3", "-1", "red", "0 1", "1.5"])
 def test_a_choice_of_channels_that_cannot_be_read(setting, prepared):
     with pytest.raises(DataError, match="give one to three channels"):
         prepared(MANY["ImageJ"], use_channels=setting)

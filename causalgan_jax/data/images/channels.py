@@ -18,14 +18,13 @@ RGBA = "rgba"  # the value of `data.use_channels` which says that an alpha chann
 SOLID_SHARE = 0.05  # of the visible pixels, at least this share is solid under real transparency
 
 
-def read_channels(setting: Any) -> tuple[int, ...] | str:
+def read_channels(text: str) -> tuple[int, ...] | str:
     """`data.use_channels`, as RGBA or as the channels' numbers."""
-    text = ",".join(map(str, setting)) if isinstance(setting, list | tuple) else "" if setting is None else str(setting)
     if text.strip().lower() == RGBA:
         return RGBA
     if not re.fullmatch(r"\s*([0-9]{1,4}(\s*,\s*[0-9]{1,4}){0,2})?\s*", text):
         raise DataError(
-            f"data.use_channels={setting!r} cannot be read: give one to three channels, counted from 0, such as 0,2,3."
+            f"data.use_channels={text!r} cannot be read: give one to three channels, counted from 0, such as 0,2,3."
         )
     return tuple(map(int, re.findall("[0-9]+", text)))
 

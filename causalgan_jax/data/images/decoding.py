@@ -51,11 +51,16 @@ def unread_format(name: str) -> str | None:
     return name.rpartition(".")[2].upper() if name.lower().endswith(UNREAD_SUFFIXES) else None
 
 
+def require_read_format(name: str, subject: str) -> None:
+    if kind := unread_format(name):
+        raise DataError(f"{subject} is in the format {kind}, which is not read: convert it to PNG, JPEG or TIFF.")
+
+
 def open_photograph(file: str | os.PathLike[str] | IO[bytes], window: Window | None = None) -> Image.Image:
     """The whole image in a file, as a viewer shows it: upright, and in 8-bit grey or RGB."""
     name, window = f"The image {file}" if isinstance(file, str | os.PathLike) else "The image", window or Window()
-    if isinstance(file, str | os.PathLike) and (kind := unread_format(os.fspath(file))):
-        raise DataError(f"{name} is in the format {kind}, which is not read: convert it to PNG, JPEG or TIFF.")
+    if isinstance(file, str | os.PathLike):
+        require_read_format(os.fspath(file), name)
     try:
         with as_path(file).open("rb") if isinstance(file, str | os.PathLike) else file as opened:
             return to_8_bits(decode_image(opened.read(MAX_FILE_BYTES + 1), window), window)

@@ -73,7 +73,7 @@ class Preparation(NamedTuple):
             window = Window(
                 windows.read_window(window),
                 slice="" if settings.slice is None else str(settings.slice).strip(),
-                channels=read_channels(settings.get("use_channels")),
+                channels=read_channels(settings.get("use_channels", "")),
             )
         if window.slice:
             read_slice(window.slice)
