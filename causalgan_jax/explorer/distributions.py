@@ -1,12 +1,13 @@
 """Each label's distribution on the two sides, estimated from many samples, and where the sides differ."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count, Label
+from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count, Label, Ordinal
 
 ESTIMATE_SAMPLES = 16_384
 # In standard deviations: far above the error of the estimates, so that sampling noise is never marked.
@@ -27,6 +28,7 @@ class Row(NamedTuple):
     shares: list[Float[np.ndarray, "..."] | None]  # a probability, or a histogram
     texts: list[str | None]
     gap: float  # between the sides in standard deviations, or 0 if it is not notable
+    members: Sequence["Row"] = ()  # of a row that sums several categories
 
 
 class Comparison(NamedTuple):
@@ -54,7 +56,7 @@ def compare(labels: Sequence[Label], sides: Sequence[dict[str, Marginal]]) -> li
     comparisons = []
     for label in labels if any(sides) else ():
         pair = [side.get(label.name) for side in sides]
-        rows = [_numeric_row(pair)] if isinstance(label, Continuous) else _category_rows(label, pair)
+        rows = [_numeric_row(label, pair)] if isinstance(label, Continuous) else _category_rows(label, pair)
         comparisons.append(Comparison(label, rows))
     return sorted(comparisons, key=lambda comparison: -comparison.gap)
 
@@ -65,31 +67,57 @@ def usual_range(label: Continuous) -> tuple[float, float]:
     return label.low, high if label.low < high < (label.low + label.high) / 2 else label.high
 
 
-def _numeric_row(pair: list[Marginal | None]) -> Row:
+def slider_range(label: Continuous) -> tuple[float, float, float]:
+    """A slider's ends, and its step: the power of ten that cuts the usual range into 50 to 500 parts."""
+    low, high = usual_range(label)
+    decimals = -math.floor(math.log10((high - low or label.spread) / 50))
+    decimals = min(decimals, 0) if isinstance(label, Count) else decimals
+    step = 10**-decimals
+    # An end that is a float32 may miss a multiple of the step by a little.
+    first, last = math.ceil(low / step - 0.1), math.floor(high / step + 0.1)
+    return round(first * step, decimals), round(last * step, decimals), step
+
+
+def _numeric_row(label: Continuous, pair: list[Marginal | None]) -> Row:
     """Compares the means, and also the share below each bin's edge, which shows a difference in shape."""
     (left, right), gap = pair, 0.0
     if left and right:
         below = _share_gap(left.shares.cumsum(), right.shares.cumsum())
         spread = max(left.spread, right.spread, 1e-6 * abs(left.mean))
         gap = float(max(_gap(left.mean, right.mean, spread), below.max()))
-    texts = [side and f"{_rounded(side.mean, 4)} ± {_rounded(side.spread, 3)}" for side in pair]
+    texts = [side and _mean_and_spread(label, side) for side in pair]
     return Row("", [side and side.shares for side in pair], texts, gap)
 
 
+def _mean_and_spread(label: Continuous, side: Marginal) -> str:
+    # A count's mean is no whole number, and needs rounding as a measurement does.
+    spread = float(f"{side.spread:.3g}")
+    return f"{Continuous.text(label, side.mean)} ± {Continuous.text(label, spread)}"
+
+
 def _category_rows(label: Categorical, pair: list[Marginal | None]) -> list[Row]:
-    """Both sides list the commonest categories, and any other in which they differ."""
+    """The commonest categories that occur, and any other in which the sides differ. One more row sums the rest."""
     shares = np.array([side.shares for side in pair if side])
-    gaps = _share_gap(shares[0], shares[-1])
-    common = np.argsort(-shares.max(0), kind="stable")[:USUAL_CATEGORIES]
-    shown = np.array([1]) if isinstance(label, Binary) else np.union1d(common, np.flatnonzero(gaps))
-    groups = [(f"= {label.text(code)}", [code]) for code in shown.tolist()]
-    if not isinstance(label, Binary) and (others := sorted(set(range(len(gaps))) - set(shown))):
-        groups.append((f"= any of {len(others)} more" if others[1:] else f"= {label.text(others[0])}", others))
-    rows = []
-    for value, codes in groups:
-        sums, gap = [side and side.shares[codes].sum() for side in pair], _share_gap(*shares[[0, -1]][:, codes].sum(1))
-        rows.append(Row(value, sums, [None if share is None else f"{share:.1%}" for share in sums], float(gap)))
-    return rows
+
+    def row(value: str, codes: list[int]) -> Row:
+        sums = [side and side.shares[codes].sum() for side in pair]
+        gap = float(_share_gap(*shares[[0, -1]][:, codes].sum(1)))
+        return Row(value, sums, [None if share is None else f"{share:.1%}" for share in sums], gap)
+
+    if isinstance(label, Binary):
+        return [row(f"= {label.text(1)}", [1])]
+    largest = shares.max(0)
+    by_share = np.argsort(-largest, kind="stable")
+    is_shown = _share_gap(shares[0], shares[-1]) > 0
+    is_shown[by_share[:USUAL_CATEGORIES]] = True
+    is_shown &= largest > 0
+    order = np.arange(len(largest)) if isinstance(label, Ordinal) else by_share
+    shown, others = order[is_shown[order]].tolist(), order[~is_shown[order]].tolist()
+    rows = [row(f"= {label.text(code)}", [code]) for code in shown]
+    members = [row(f"= {label.text(code)}", [code]) for code in others]
+    if len(members) < 2:
+        return rows + members
+    return [*rows, row(f"= any of {len(others)} more", others)._replace(members=members)]
 
 
 def _share_gap(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -99,7 +127,3 @@ def _share_gap(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def _gap(left: np.ndarray | float, right: np.ndarray | float, spread: np.ndarray | float) -> np.ndarray:
     gap = np.abs(left - right) / np.maximum(spread, 1e-30)
     return np.where(gap > NOTABLE_GAP, gap, 0)
-
-
-def _rounded(number: float, digits: int) -> str:
-    return f"{float(f'{number:.{digits}g}'):,.10g}"

@@ -5,28 +5,38 @@ import functools
 import html
 import io
 import os
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import jinja2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from causalgan_jax import sheets
-from causalgan_jax.explorer.distributions import ESTIMATE_SAMPLES, compare, usual_range
+from causalgan_jax.data.images.decoding import READ_SUFFIXES
+from causalgan_jax.explorer.distributions import ESTIMATE_SAMPLES, compare, slider_range, usual_range
 from causalgan_jax.explorer.question import LARGEST_SEED, SHOWN, field_name, is_ordered
 from causalgan_jax.explorer.view import Explorer, View
 from causalgan_jax.graph.dag import Graph
+from causalgan_jax.labels.kinds import Continuous, Label
 from causalgan_jax.model.definition import Model
 from causalgan_jax.model.framing import square_of
-from causalgan_jax.report.graph_drawing import draw_graph
+from causalgan_jax.report.graph_drawing import graph_svg
 
 MAX_UPLOAD_BYTES = 16 * 2**20
+FIELD_CHARACTERS = 7  # that a field of the usual width shows
+FAINTEST_SCALE = 32  # of 255: a smaller change is not stretched to white, or rounding would look like an edit
+
+
+class Difference(NamedTuple):
+    picture: Image.Image
+    white: int  # the change that is shown as white, of 255
 
 
 def render_page(explorer: Explorer, checksum: str = "") -> str:
     """The controls, and empty panels."""
     return _TEMPLATES.get_template("page.html").render(
-        model=explorer.model, workdir=explorer.workdir, checksum=checksum
+        model=explorer.model, workdir=explorer.workdir, notice=explorer.notice, checksum=checksum
     )
 
 
@@ -40,6 +50,14 @@ def render_panels(explorer: Explorer, view: View) -> dict[str, str]:
         "counterfactual": _macros().counterfactual(model, edit, question.known),
         "python": html.escape(python_lines(explorer, view)),
     }
+
+
+def own_values(explorer: Explorer, view: View) -> dict[str, float]:
+    """The chosen individual's numeric labels, by the fields whose sliders start there."""
+    if view.edit.before is None:
+        return {}
+    pairs = zip(explorer.model.labels, np.asarray(view.edit.before.codes)[0].tolist(), strict=True)
+    return {field_name("edit", label): code for label, code in pairs if not label.discrete}
 
 
 def python_lines(explorer: Explorer, view: View) -> str:
@@ -76,8 +94,34 @@ def _macros() -> Any:
 
 @functools.lru_cache(64)
 def _graph(graph: Graph, intervened: tuple[str, ...], observed: tuple[str, ...]) -> str:
-    drawing = draw_graph(graph, intervened=intervened, observed=observed)
-    return _macros().graph(drawing, [(cause, effect) for cause, effect in graph.edges() if effect in intervened])
+    drawing = graph_svg(graph, intervened=intervened, observed=observed)
+    *_, width, height = map(float, ElementTree.fromstring(drawing).attrib["viewBox"].split())
+    cut = [(cause, effect) for cause, effect in graph.edges() if effect in intervened]
+    return _macros().graph(_data_url(drawing, "svg+xml"), width, height, cut)
+
+
+def _difference(before: Image.Image, after: Image.Image) -> Difference:
+    """Each pixel's largest change in any channel, from black through red to white."""
+    old, new = (np.asarray(image.convert("RGB"), np.int16) for image in (before, after))
+    change = np.abs(new - old).max(-1)
+    white = max(int(change.max()), FAINTEST_SCALE)
+    levels = Image.fromarray(np.rint(change * (255 / white)).astype(np.uint8))
+    return Difference(ImageOps.colorize(levels, "black", "white", mid="#e8590c"), white)
+
+
+def _stem(name: str) -> str:
+    """A file's name without its suffix. The dots of a DICOM identifier begin none.
+
+    >>> _stem("1.2.840.17"), _stem("1.2.840.17.dcm"), _stem("sub-01.NII.GZ")
+    ('1.2.840.17', '1.2.840.17', 'sub-01')
+    """
+    return next((name[: -len(suffix)] for suffix in READ_SUFFIXES if name.lower().endswith(suffix)), name)
+
+
+def _is_wide(label: Label) -> bool:
+    """Whether the label has a value that a field of the usual width would cut."""
+    codes = (label.low, label.mean, label.high) if isinstance(label, Continuous) else label.typical_codes()
+    return max(len(label.text(code)) for code in codes) > FIELD_CHARACTERS
 
 
 def _frame(model: Model, photo: Image.Image) -> list[float]:
@@ -88,7 +132,11 @@ def _frame(model: Model, photo: Image.Image) -> list[float]:
 
 def _url(image: Image.Image, form: str = "png") -> str:
     image.save(buffer := io.BytesIO(), form, quality=95)
-    return f"data:image/{form};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return _data_url(buffer.getvalue(), form)
+
+
+def _data_url(content: bytes, form: str) -> str:
+    return f"data:image/{form};base64,{base64.b64encode(content).decode()}"
 
 
 def _statement(values: dict[str, Any]) -> str:
@@ -114,8 +162,9 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(url=_url, picture=sheets.picture, on_host=np.asarray, statement=_statement)
-_TEMPLATES.globals.update(field_name=field_name, frame=_frame, is_ordered=is_ordered, usual_range=usual_range)
+_TEMPLATES.filters.update(url=_url, picture=sheets.picture, on_host=np.asarray, statement=_statement, stem=_stem)
+_TEMPLATES.globals.update(field_name=field_name, is_ordered=is_ordered, is_wide=_is_wide)
+_TEMPLATES.globals.update(difference=_difference, frame=_frame, slider_range=slider_range, usual_range=usual_range)
 _TEMPLATES.globals.update(
     ESTIMATE_SAMPLES=ESTIMATE_SAMPLES, LARGEST_SEED=LARGEST_SEED, MAX_UPLOAD_BYTES=MAX_UPLOAD_BYTES, SHOWN=SHOWN
 )

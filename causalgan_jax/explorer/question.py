@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from causalgan_jax.labels.names import canonical
 SHOWN = 24  # individuals on each side
 LARGEST_SEED = 2**31 - 1
 SOURCES = ("left", "right", "photograph")
+_IN_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d*)?")
 
 
 class Question(NamedTuple):
@@ -69,10 +71,8 @@ class _Form:
         name = field_name(role, label)
         if not (self._fields.get(name, "").strip() or required):
             return None
-        if isinstance(label, Count):
-            return self._number(name, "a whole number, 0 or more", lambda number: number.is_integer() and number >= 0)
         if isinstance(label, Continuous):
-            return self._number(name, f"a number, such as {label.text(label.mean)}", math.isfinite)
+            return self._measurement(label, name)
         with contextlib.suppress(QueryError):
             return label.categories[int(label.code(self._fields.get(name, "")))]
         self.problems[name] = "Choose a value from the list."
@@ -94,11 +94,21 @@ class _Form:
         if name not in self._fields:
             return 0
         wanted = f"a whole number from 0 to {largest:,}"
-        return int(self._number(name, wanted, lambda number: number.is_integer() and 0 <= number <= largest) or 0)
+        number = self._number(name, self._fields[name], wanted, lambda it: it.is_integer() and 0 <= it <= largest)
+        return int(number or 0)
 
-    def _number(self, name: str, wanted: str, is_allowed: Callable[[float], bool]) -> float | None:
+    def _measurement(self, label: Continuous, name: str) -> float | None:
+        text = self._fields.get(name, "").strip()
+        # Of a label that stays below a thousand, 1,250 may well mean one and a quarter.
+        if _IN_THOUSANDS.fullmatch(text) and max(-label.low, label.high) >= 1000:
+            text = re.sub(r"[,\s]", "", text)
+        if isinstance(label, Count):
+            return self._number(name, text, "a whole number, 0 or more", lambda it: it.is_integer() and it >= 0)
+        return self._number(name, text, f"a number, such as {label.text(label.mean)}", math.isfinite)
+
+    def _number(self, name: str, text: str, wanted: str, is_allowed: Callable[[float], bool]) -> float | None:
         with contextlib.suppress(ValueError):
-            if abs(number := float(self._fields.get(name, ""))) < LARGEST and is_allowed(number):
+            if abs(number := float(text)) < LARGEST and is_allowed(number):
                 return number
         self.problems[name] = f"Enter {wanted}."
         return None

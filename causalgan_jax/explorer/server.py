@@ -65,7 +65,8 @@ def make_app(explorer: Explorer) -> Starlette:
         fields = _fields(body)
         view = explorer.view(fields)
         reply = {"start": start, "controls": controls, "has_photograph": fields.get("photograph") in explorer.uploads}
-        return JSONResponse(reply | {"problems": view.question.problems, "panels": page.render_panels(explorer, view)})
+        reply |= {"problems": view.question.problems, "own_values": page.own_values(explorer, view)}
+        return JSONResponse(reply | {"panels": page.render_panels(explorer, view)})
 
     def save(request: Request, body: bytes) -> Response:
         content = explorer.file(_fields(body), request.path_params["part"])

@@ -19,7 +19,7 @@ from PIL import Image
 
 from causalgan_jax import sheets
 from causalgan_jax.controller.inference.posterior import compile_programs
-from causalgan_jax.data.images.decoding import open_photograph
+from causalgan_jax.data.images.decoding import open_photograph, require_read_format
 from causalgan_jax.errors import CausalGanError, CausalGanWarning, DataError, QueryError
 from causalgan_jax.explorer.distributions import ESTIMATE_SAMPLES, Marginal, estimate
 from causalgan_jax.explorer.question import SHOWN, Question, field_name, read_question
@@ -46,6 +46,11 @@ class Message(NamedTuple):
     text: str
 
 
+class Individual(NamedTuple):
+    samples: Samples | None  # None after an error
+    messages: list[Message]
+
+
 class Upload(NamedTuple):
     """A photograph from the browser. It is kept in memory, and never written to disk."""
 
@@ -53,6 +58,7 @@ class Upload(NamedTuple):
     photo: Image.Image
     preview: Image.Image
     messages: list[Message]
+    encoded: dict[tuple[Pairs, int], Individual]  # the latest encoding, by its true labels and seed
 
 
 @dataclasses.dataclass
@@ -83,8 +89,9 @@ class View(NamedTuple):
 class Explorer:
     """Answers the controls of any number of open pages."""
 
-    def __init__(self, model: Model, workdir: str) -> None:
+    def __init__(self, model: Model, workdir: str, notice: str = "") -> None:
         self.model, self.workdir = model, workdir
+        self.notice = notice  # shown at the top of the page
         self.uploads: dict[str, Upload] = {}  # by ticket
         self._side = functools.lru_cache(CACHED_SIDES)(self._draw_side)
 
@@ -102,12 +109,14 @@ class Explorer:
         messages: list[Message] = []
         with _reported(messages):
             photo_format(self.model)
+            require_read_format(name, "The image")
             photo = open_photograph(io.BytesIO(content), self.model.window)
         if messages and messages[0].level == "error":
             raise DataError(messages[0].text)
         (preview := photo.copy()).thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
         ticket = hashlib.sha256(ascii(name).encode() + content).hexdigest()[:32]
-        self.uploads = dict([*self.uploads.items(), (ticket, Upload(name, photo, preview, messages))][-CACHED_UPLOADS:])
+        others = [entry for entry in self.uploads.items() if entry[0] != ticket]
+        self.uploads = dict([*others, (ticket, Upload(name, photo, preview, messages, {}))][-CACHED_UPLOADS:])
         return ticket
 
     def file(self, fields: Mapping[str, str], part: str) -> bytes:
@@ -115,7 +124,8 @@ class Explorer:
         _, sides, edit = self.view(fields)
         samples = {**{name: side.samples for name, side in sides.items()}, "before": edit.before, "after": edit.after}
         if (chosen := samples.get(part)) is None or (part not in sides and chosen.images is None):
-            raise QueryError("There is nothing to save.")
+            errors = (message.text for message in sides.get(part, edit).messages if message.level == "error")
+            raise QueryError(next(errors, "There is nothing to save."))
         if part in sides:
             with tempfile.TemporaryDirectory() as folder:
                 chosen.save(f"{folder}/samples")
@@ -132,7 +142,7 @@ class Explorer:
         question, sides, _ = self.view({field_name("edit", first): first.text(first.typical_codes()[0])})
         if image_model and image_model.jittable and image_model.can_abduct:
             blank = Image.new("RGB", (16, 16))
-            self._edit(question._replace(source="photograph"), sides, Upload("", blank, blank, []))
+            self._edit(question._replace(source="photograph"), sides, Upload("", blank, blank, [], {}))
 
     def _draw_side(self, do: Pairs, given: Pairs, seed: int) -> Side:
         side, key = Side(dict(do), dict(given)), jax.random.key(seed)
@@ -146,9 +156,12 @@ class Explorer:
         return side
 
     def _edit(self, question: Question, sides: dict[str, Side], upload: Upload | None) -> Edit:
-        edit, key = Edit(upload, messages=list(upload.messages if upload else ())), jax.random.key(question.seed)
+        before, messages = self._individual(question, sides, upload)
+        edit = Edit(upload, messages=list(messages))
+        if before is None:
+            return edit
         with _reported(edit.messages):
-            before = self._individual(question, sides, upload)
+            key = jax.random.key(question.seed)
             after = counterfactual(self.model, before, question.edit, key=key) if question.edit else before
             edit.before, edit.after = before, after
             edit.changes = describe_changes(self.model, before, after, question.edit)
@@ -156,13 +169,25 @@ class Explorer:
                 edit.preview = self._edited_preview(upload, before, after)
         return edit
 
-    def _individual(self, question: Question, sides: dict[str, Side], upload: Upload | None) -> Samples:
+    def _individual(self, question: Question, sides: dict[str, Side], upload: Upload | None) -> Individual:
         if question.source != "photograph":
             if (samples := sides[question.source].samples) is None:
-                raise QueryError("That side has no samples: choose another individual.")
-            return samples[question.row]
+                return Individual(None, [Message("error", "That side has no samples: choose another individual.")])
+            return Individual(samples[question.row], [])
         if upload is None:
-            raise DataError("The server holds no photograph for this page: upload one, or choose a sample.")
+            missing = "The server holds no photograph for this page: upload one, or choose a sample."
+            return Individual(None, [Message("error", missing)])
+        # A slider asks for many counterfactuals of one encoding.
+        asked = tuple(question.known.items()), question.seed
+        if (individual := upload.encoded.get(asked)) is None:
+            individual = Individual(None, list(upload.messages))
+            with _reported(individual.messages):
+                individual = individual._replace(samples=self._encode(upload, question))
+            upload.encoded.clear()
+            upload.encoded[asked] = individual
+        return individual
+
+    def _encode(self, upload: Upload, question: Question) -> Samples:
         image_model = rendering.require_image_model(self.model)
         needed = [] if image_model.can_read_labels else [self.model.graph.names[i] for i in self.model.image_columns]
         if missing := [name for name in needed if name not in question.known]:

@@ -9,6 +9,8 @@ from causalgan_jax.explorer.view import Explorer
 from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count, Ordinal
 from causalgan_jax.labels.scale import Scale
 
+WARDS = (*(f"General Hospital, ward {number:02}" for number in range(24)), "General Hospital, " + "far " * 14 + "wing")
+
 PAINTER = '''
 import dataclasses
 import jax
@@ -59,7 +61,7 @@ def clinic(site, tmp_path_factory):
         Binary("cured", ("no", "yes")),
         Count("visits", 3.0, 2.0, 0.0, 6.0, Scale.of_levels(7)),
         Ordinal("grade", ("low", "mid", "top")),
-        Categorical("ward", tuple(range(21))),
+        Categorical("ward", WARDS),
     ]
     graph = {f"sign_{letter}": [] for letter in "abcde"} | {site.name: [], "dose": [site.name], "grade": []}
     graph |= {"cured": [site.name, "dose"], "visits": ["grade"], "ward": []}

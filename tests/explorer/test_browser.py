@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811
 
+import base64
 import io
 import threading
 import urllib.parse
@@ -17,7 +18,7 @@ from selenium.webdriver.support.select import Select
 
 from causalgan_jax.explorer import server
 from causalgan_jax.explorer.page import MAX_UPLOAD_BYTES
-from causalgan_jax.explorer.view import Explorer
+from causalgan_jax.explorer.view import CACHED_UPLOADS, Explorer
 from causalgan_jax.labels.names import canonical
 
 PHOTO = np.random.default_rng(0).integers(0, 128, (48, 48, 3), np.uint8)
@@ -62,6 +63,10 @@ class Page:
         else:
             (self.folder / name).write_bytes(content)
         self.find("[type=file]").send_keys(str(self.folder / name))
+
+    def picture(self, selector):
+        encoded = self.find(selector).get_dom_attribute("src").partition(",")[2]
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))))
 
     def saved(self, button, name):
         path = self.browser.downloads / name
@@ -157,6 +162,86 @@ def test_samples_by_keyboard(page, painted):
         assert len(set(page.texts("[data-part]"))) == 4
         page.find("#clear").click()
         page.wait_for("No label is changed", "#counterfactual")
+
+
+def test_choosing_from_a_long_list(page, clinic):
+    wards = next(label for label in clinic.model.labels if label.name == "ward").categories
+    with server.serving(clinic, 0) as address:
+        page.visit(address, {"mode.ward": "set"}, width=390)
+        assert [option.text for option in Select(page.field("value.ward")).options] == list(wards)
+        page.field("value.ward").send_keys(Keys.END, Keys.UP)
+        page.wait_for(f"do(ward = {wards[-2]})", "#left")
+        assert page.texts("#distributions tbody:has(.set) [scope=row]")[0] == f"ward = {wards[-2]}"
+        assert not page.texts(".spelled")
+        page.select("value.ward", wards[-1])
+        assert page.texts(".spelled") == [wards[-1]] and not page.browser.scrolls_sideways()
+
+        assert not page.texts(".member")
+        page.find("#distributions summary").click()
+        assert len(page.texts(".member")) == len(wards) - 1
+        # The next answer leaves the rows open, and each list where it was, under its header.
+        page.browser.run("for (const list of document.querySelectorAll('#shares, .rows')) list.scrollTo(0, 150)")
+        page.select("value.ward", wards[0])
+        assert len(page.texts(".member")) == len(wards) - 1
+        for name in ("shares", "left-rows"):
+            assert page.find(f"#{name}").get_property("scrollTop") == 150
+            assert page.find(f"#{name} thead th").rect["y"] == pytest.approx(page.find(f"#{name}").rect["y"], abs=2)
+
+
+def test_a_slider_sweeps_one_individual_while_it_is_held(page, clinic):
+    with server.serving(clinic, 0) as address:
+        page.visit(address, {"row": 3}, width=1400)
+        slider = page.find("[data-for='edit.dose']")
+        own = clinic.view({}).sides["left"].samples.to_dataframe()["dose"][3]
+        assert float(slider.get_property("value")) == pytest.approx(np.clip(own, 0, 10), abs=0.051)
+        page.browser.run("arguments[0].scrollIntoView({block: 'center'})", slider)
+        ActionChains(page.browser.driver).click_and_hold(slider).move_by_offset(slider.rect["width"] / 2, 0).perform()
+        page.wait_for(" to 10, set", "#counterfactual")
+        assert "edit.dose" not in page.browser.driver.current_url  # which it joins when the slider is let go
+        ActionChains(page.browser.driver).release().perform()
+        page.browser.wait_until(lambda: "edit.dose=10" in page.browser.driver.current_url)
+
+
+def test_copy_takes_the_lines_of_what_was_just_typed(page, clinic):
+    with server.serving(clinic, 0) as address:
+        page.visit(address)
+        page.browser.run("navigator.clipboard.writeText = async (text) => (window.copiedText = text)")
+        page.field("seed").send_keys(Keys.END, Keys.BACKSPACE, "4321")
+        page.find("#copy").click()
+        page.wait_for("Copied.", "#copied")
+        assert "key(4321)" in page.browser.run("return window.copiedText")
+
+
+def test_a_photograph_on_a_model_with_a_crop(page, painted, monkeypatch):
+    def keep_when_allowed(name, content):
+        allowed.wait(60)
+        return Explorer.keep(explorer, name, content)
+
+    # The photograph is twice the size of the training images, so the crop is the middle 32 of its 48 pixels.
+    explorer = Explorer(painted.model.replace(crop=16, source_side=24, fit="crop"), painted.workdir)
+    allowed = threading.Event()
+    monkeypatch.setattr(explorer, "keep", keep_when_allowed)
+    with server.serving(explorer, 0) as address:
+        page.visit(address, width=1400)
+        page.upload("1.2.840.png")
+        page.wait_for("Reading 1.2.840.png", "#uploading")
+        allowed.set()
+        page.wait_for("give the true cured", "#counterfactual")
+        page.select("known.cured", "no")
+        page.select("edit.cured", "yes")
+        assert not page.find("#uploading").is_displayed()
+        whole, frame = page.find(".framed").rect, page.find(".framed i").rect
+        assert (frame["x"] - whole["x"], frame["width"]) == pytest.approx(
+            np.multiply(whole["width"], (1 / 6, 2 / 3)), abs=1
+        )
+
+        for other in range(CACHED_UPLOADS):  # as from another tab
+            explorer.keep(f"{other}.png", (page.folder / "1.2.840.png").read_bytes())
+        edited = np.asarray(Image.open(page.saved("#save-after", "1.2.840-after.png")))
+        changed = (edited != PHOTO).any(-1)
+        assert changed[8:16, 8:16].all() and not changed[:8].any() and not changed[:, :8].any()
+        assert not changed[24:].any() and not changed[:, 24:].any()
+        np.testing.assert_array_equal(page.picture("#difference img").any(-1), changed)
 
 
 @pytest.mark.slow

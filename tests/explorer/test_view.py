@@ -1,6 +1,8 @@
 import contextlib
 import http.client
 import io
+import json
+import shutil
 import socket
 import sys
 import warnings
@@ -13,15 +15,18 @@ from PIL import Image
 
 import causalgan_jax as cg
 from causalgan_jax.commands import explore
-from causalgan_jax.explorer.distributions import compare, estimate
+from causalgan_jax.explorer.distributions import compare, estimate, slider_range
 from causalgan_jax.explorer.page import MAX_UPLOAD_BYTES, python_lines, render_page, render_panels
+from causalgan_jax.explorer.progress import describe_unfinished
 from causalgan_jax.explorer.question import read_question
 from causalgan_jax.explorer.server import serving
 from causalgan_jax.explorer.view import Explorer
+from causalgan_jax.files.paths import as_path
 from causalgan_jax.gan.image_model import Gan
-from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
+from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count, Ordinal
 from causalgan_jax.labels.names import canonical
 from causalgan_jax.main import main
+from causalgan_jax.model.file import write_model
 
 
 def fields(do=(), given=(), edit=(), known=(), **others):
@@ -84,8 +89,38 @@ def test_both_sides_list_the_same_categories_and_all_that_differ():
     left[28], right[29] = 400, 400
     (ward,) = compared([Categorical("ward", tuple(range(30)))], *([np.repeat(range(30), n)] for n in (left, right)))
     assert [row.value for row in ward.rows] == [f"= {code}" for code in (*range(12), 28, 29)] + ["= any of 16 more"]
+    assert [row.value for row in ward.rows[-1].members] == [f"= {code}" for code in range(12, 28)]
     assert [row.texts for row in ward.rows if row.gap] == [["4.9%", "1.2%"], ["1.2%", "4.9%"]]
     assert np.sum([row.shares for row in ward.rows], 0) == pytest.approx([1, 1])
+
+
+def test_a_set_category_comes_first_and_grades_keep_their_order():
+    labels = [Categorical("ward", tuple(range(30))), Ordinal("grade", ("low", "mid", "top"))]
+    ward, grade = compared(labels, *[[[25] * 4, [0, 1, 2, 2]]] * 2)
+    assert [row.value for row in ward.rows] == ["= 25", "= any of 29 more"]
+    assert [row.value for row in grade.rows] == ["= low", "= mid", "= top"]
+
+
+@pytest.mark.parametrize(
+    ("label", "expected"),
+    [
+        (Continuous("date", 2020.5, 0.3, 2020.0, float(np.float32(2020.95))), (2020, 2020.95, 0.01)),
+        (Continuous("income", 55_000, 20_000, 1200, 150_000), (2000, 150_000, 1000)),
+        (Continuous("strain", 0, 0.001, -0.003, 0.004), (-0.003, 0.004, 0.0001)),
+        (Count("visits", 3, 2, 0, 6), (0, 6, 1)),
+    ],
+)
+def test_a_sliders_step_follows_the_labels_range(label, expected):
+    assert slider_range(label) == expected
+
+
+@pytest.mark.parametrize(
+    ("high", "text", "number"),
+    [(1e5, "55,000", 55_000), (1e5, "-1 234 567.5", -1_234_567.5), (1e5, "55,00", None), (10, "1,250", None)],
+)
+def test_thousands_may_be_separated_where_a_comma_is_no_decimal_mark(high, text, number):
+    question = read_question((Continuous("pay", high / 2, high / 4, 0, high),), fields(do={"pay": text}))
+    assert question.do.get("pay") == number and bool(question.problems) == (number is None)
 
 
 def test_the_labels_that_differ_most_come_first_even_if_only_in_spread():
@@ -167,7 +202,7 @@ def test_a_bad_value_is_marked_at_its_field_and_the_rest_is_answered(clinic, for
 def test_counts_grades_and_many_categories_get_fitting_controls(clinic):
     page = BeautifulSoup(render_page(clinic), "html.parser")
     assert page.select_one("[data-for='edit.visits']")["step"] == "1" and page.select("select[name='from.grade']")
-    assert len(page.find(id=page.select_one("[name='value.ward']")["list"]).select("option")) == 21
+    assert len(page.select("select[name='value.ward'] option")) == 25
     assert read_question(clinic.model.labels, fields(given={"grade": ("mid", "")})).given == {"grade": ("mid", None)}
 
 
@@ -188,6 +223,35 @@ def test_a_warning_about_thin_data_stands_beside_its_side(clinic, site):
         render_panels(explorer, explorer.view(fields(do={site.name: "west"})))["comparison"], "html.parser"
     )
     assert "west" in page.select_one("#left .warning").text
+
+
+def test_a_photograph_is_encoded_once_for_all_its_counterfactuals(painted, monkeypatch):
+    def counted(*arguments, **options):
+        calls.append(arguments[2])
+        return cg.encode(*arguments, **options)
+
+    calls, ticket = [], painted.keep("me.png", photograph())
+    monkeypatch.setattr("causalgan_jax.explorer.view.encode", counted)
+    for cured, dose in (("no", 1), ("no", 2), ("yes", 2)):
+        form = fields(known={"cured": cured}, edit={"dose": dose}, source="photograph", photograph=ticket)
+        assert painted.view(form).edit.after.to_dataframe()["dose"][0] == dose
+    assert calls == [{"cured": "no"}, {"cured": "yes"}]
+
+
+def test_saving_a_photograph_that_is_gone_says_so(painted):
+    with pytest.raises(cg.QueryError, match="holds no photograph"):
+        painted.file(fields(source="photograph", photograph="gone"), "after")
+    with pytest.raises(cg.DataError, match="in the format HEIC"):
+        painted.keep("me.heic", b"")
+
+
+def test_the_page_says_how_far_an_unfinished_run_has_come(tiny_run, tiny_model, clinic, tmp_path):
+    assert describe_unfinished(str(tiny_run)) == describe_unfinished(clinic.workdir) == ""
+    shutil.copy(tiny_run / "run.json", tmp_path)
+    steps = json.loads((tmp_path / "run.json").read_text())["config"]["gan.steps"]
+    for step, words in ((0, "labels alone"), (1, f"step 1 of {steps}"), (steps, "encoder is still to be trained")):
+        write_model(tiny_model, as_path(tmp_path), {"reached": [step, False]})
+        assert words in render_page(Explorer(tiny_model, "", describe_unfinished(str(tmp_path))))
 
 
 def test_a_model_that_cannot_encode_offers_no_upload(faces):

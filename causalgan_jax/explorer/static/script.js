@@ -1,5 +1,6 @@
 // The form is the page's whole state. It is kept in the address, and sent with every request.
 const WATCH_MILLISECONDS = 1000, SILENCE_MILLISECONDS = 5000;
+const ARROW_PIXELS = 24; // the room that a select keeps beside its text
 
 const byId = (id) => document.getElementById(id);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -8,9 +9,11 @@ const fields = () => Object.fromEntries([...document.forms].flatMap((form) => [.
 const DEFAULTS = fields();
 
 let photograph = null; // the last good upload, for a server that has restarted and lost it
-let shown = { panels: {} }; // the answer on the page, with its question
+let shown = { panels: {}, ownValues: {} }; // the answer on the page, with its question
 let serverStart = null, connection = new AbortController();
-let asking = false, outdated = false, askedAt = 0;
+let asking = null; // a promise, for as long as a question awaits its answer
+let outdated = false, askedAt = 0;
+let sweeping = false; // while a counterfactual's slider is dragged
 
 // Talking to the server
 
@@ -42,27 +45,36 @@ async function answer() {
   if (reply.controls !== byId("page").dataset.controls) return location.reload();
   if (!reply.has_photograph && photograph?.ticket === question.get("photograph")) reply = await send(photograph).then(request);
   serverStart = reply.start;
-  if (outdated) return;
+  if (outdated && !sweeping) return;
   show(reply.panels);
-  shown = { question, panels: reply.panels };
+  shown = { question, panels: reply.panels, ownValues: reply.own_values };
   markChosen();
   markProblems(reply.problems);
-  setState("current");
+  spellOut();
+  moveSliders();
+  if (!outdated) setState("current");
 }
 
-// One question at a time, and only the last one's answer is shown.
-async function ask() {
-  const changed = Object.entries(fields()).filter(([name, value]) => value !== DEFAULTS[name]);
-  history.replaceState(null, "", changed.length ? `#${new URLSearchParams(changed)}` : location.pathname);
+// One question at a time. Only the last one's answer is shown, but a sweep shows each that arrives.
+function ask() {
+  if (!sweeping) writeAddress(); // browsers limit how often it may change
   outdated = true;
-  if (asking) return;
-  [asking, askedAt] = [true, Date.now()];
-  setState("waiting");
+  asking ??= answerAll().finally(() => (asking = null));
+  return asking;
+}
+
+async function answerAll() {
+  setState(sweeping ? "sweeping" : "waiting");
   while (outdated) {
     outdated = false;
+    askedAt = Date.now();
     await answer().catch(fail);
   }
-  asking = false;
+}
+
+function writeAddress() {
+  const changed = Object.entries(fields()).filter(([name, value]) => value !== DEFAULTS[name]);
+  history.replaceState(null, "", changed.length ? `#${new URLSearchParams(changed)}` : location.pathname);
 }
 
 // Notices a server that has stopped, hangs or is back.
@@ -84,10 +96,14 @@ async function watch() {
 
 // Showing an answer
 
-// A panel that has not changed is left alone, and so keeps its scroll position.
+// The new panels keep the old ones' focus, open rows and scroll positions.
 function show(panels) {
   const focused = document.activeElement.id;
+  const opened = all("details[open]").map(({ id }) => id);
+  const scrolled = all("[data-scrolls]").map(({ id, scrollLeft, scrollTop }) => [id, scrollLeft, scrollTop]);
   for (const [id, content] of Object.entries(panels)) if (content !== shown.panels[id]) byId(id).innerHTML = content;
+  for (const id of opened) byId(id)?.setAttribute("open", "");
+  for (const [id, left, top] of scrolled) byId(id)?.scrollTo(left, top);
   if (focused) byId(focused)?.focus({ preventScroll: true });
   byId("copied").textContent = "";
 }
@@ -115,10 +131,26 @@ function markProblems(problems) {
   }
 }
 
+// A select cannot wrap its text, so a choice that is too long for it is repeated below.
+function spellOut() {
+  const ruler = document.createElement("canvas").getContext("2d");
+  all(".spelled").forEach((old) => old.remove());
+  for (const select of all(".wide select").filter((each) => each.offsetWidth)) {
+    const { fontSize, fontFamily } = getComputedStyle(select), { text } = select.selectedOptions[0];
+    ruler.font = `${fontSize} ${fontFamily}`;
+    if (ruler.measureText(text).width <= select.clientWidth - ARROW_PIXELS) continue;
+    select.parentElement.after(Object.assign(document.createElement("span"), { className: "spelled note", textContent: text }));
+  }
+}
+
 // The controls
 
+// A slider follows its field. With the field empty, it stands at the individual's own value.
 function moveSliders() {
-  for (const slider of all("[data-for]")) slider.value = field(slider.dataset.for).value || slider.defaultValue;
+  for (const slider of all("[data-for]")) {
+    const name = slider.dataset.for, typed = field(name).value.replace(/[,\s]/g, "");
+    slider.value = typed || (shown.ownValues[name] ?? slider.defaultValue);
+  }
 }
 
 function clear(role) {
@@ -160,24 +192,33 @@ const focusFirstChange = () => (document.querySelector('.control:not([hidden]) [
 // Nothing on the page changes until the server has accepted the file.
 async function upload(input) {
   const [file] = input.files, limit = Number(input.dataset.limit);
+  byId("refusal").textContent = "";
+  byId("uploading").textContent = `Reading ${file.name}…`;
+  input.disabled = true; // or a slow upload could replace a later one
   try {
     if (file.size > limit) throw new Refusal(`The file is larger than ${limit / 2 ** 20} MiB: upload a smaller one.`);
     const next = { name: file.name, content: await file.arrayBuffer() };
     photograph = { ...next, ticket: await send(next) };
     if (photograph.ticket !== field("photograph").value) ["known", "edit"].forEach(clear);
-    [field("photograph").value, byId("refusal").textContent] = [photograph.ticket, ""];
+    field("photograph").value = photograph.ticket;
     field("source").value = "photograph";
-    ask();
+    await ask();
   } catch (error) {
     byId("refusal").textContent = `${file.name}: ${error instanceof Refusal ? error.message : "It could not be sent: try again."}`;
   }
+  byId("uploading").textContent = "";
+  input.disabled = false;
   input.value = ""; // or choosing the same file again would be no change
 }
 
 async function save(button) {
   button.ariaBusy = "true";
+  await asking; // the click may have ended the typing of a value
+  const request = () => post(`save/${button.dataset.part}`, shown.question);
+  // Other pages' uploads may have displaced this one's photograph.
+  const retry = (error) => (photograph?.ticket === shown.question.get("photograph") ? send(photograph).then(request) : Promise.reject(error));
   try {
-    const href = URL.createObjectURL(await (await post(`save/${button.dataset.part}`, shown.question)).blob());
+    const href = URL.createObjectURL(await (await request().catch(retry)).blob());
     Object.assign(document.createElement("a"), { href, download: button.dataset.file }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   } catch (error) {
@@ -187,6 +228,11 @@ async function save(button) {
 }
 
 async function copy() {
+  await asking; // the click may have ended the typing of a value
+  if (byId("page").dataset.state !== "current") {
+    byId("copied").textContent = "Nothing was copied, since these lines are old.";
+    return;
+  }
   try {
     await navigator.clipboard.writeText(byId("python").textContent);
     byId("copied").textContent = "Copied.";
@@ -201,13 +247,23 @@ document.addEventListener("change", ({ target }) => {
   if (target.type === "file") return target.files.length && upload(target);
   const isNewSample = target.name === "seed" && field("source").value !== "photograph";
   if (isNewSample || target.name === "source" || target.name === "row") clear("edit");
+  sweeping = false;
   ask();
 });
 
 document.addEventListener("input", ({ target }) => {
-  if (target.type === "search") search(target);
-  else if (target.type !== "range") moveSliders();
-  else field(target.dataset.for).value = target.step === "1" ? target.value : Number(target.valueAsNumber.toPrecision(4));
+  if (target.type === "search") return search(target);
+  if (target.type !== "range") return moveSliders();
+  field(target.dataset.for).value = target.value;
+  sweeping = target.form === byId("edit");
+  if (sweeping) ask();
+});
+
+// A slider that is let go where it began reports no change.
+document.addEventListener("pointerup", () => {
+  if (!sweeping) return;
+  sweeping = false;
+  ask();
 });
 
 document.addEventListener("click", ({ target, detail: mouseClicks }) => {

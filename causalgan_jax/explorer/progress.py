@@ -1,0 +1,25 @@
+"""Whether a run's training has yet to finish, as the page says it."""
+
+from causalgan_jax.model.file import HUB, read_model
+from causalgan_jax.model.migrations import MODEL_FILE
+from causalgan_jax.training.run_folder import RunFolder
+
+
+def describe_unfinished(workdir: str) -> str:
+    """Empty if the training is complete, or the model is not a run's."""
+    if workdir.startswith(HUB) or workdir.endswith(".safetensors") or not (run := RunFolder(workdir)).exists():
+        return ""
+    config = run.config()
+    origin = read_model(run.path / MODEL_FILE)[1].get("origin") or {}
+    if "reached" not in origin or not config.gan.steps:
+        return ""
+    step, can_edit = origin["reached"]
+    if not step:
+        state = "This run's images are still to be trained, so the page shows its labels alone."
+    elif step < config.gan.steps:
+        state = f"This run's images are not fully trained: these are from step {step:,} of {config.gan.steps:,}."
+    elif not can_edit and config.encoder.steps != 0:
+        state = "This run's encoder is still to be trained, so the page takes no photograph yet."
+    else:
+        return ""
+    return f"{state} When the training has gone further, start the explorer again."
