@@ -38,6 +38,7 @@ SETTINGS = {
     "data.weight": Setting("", str),
     "data.split": Setting("", str),
     "data.slice": Setting("", object),
+    "data.use_channels": Setting("", str),
     "data.window": Setting("auto", str),
     "data.fit": Setting(None, str, choices=("crop", "pad")),
     "data.size": Setting(64, int, low=16, high=512),

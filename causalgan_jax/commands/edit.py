@@ -17,7 +17,7 @@ from causalgan_jax.commands.assignments import assignment, interventions, names
 from causalgan_jax.commands.loading import load_model
 from causalgan_jax.commands.photos import Photos, named_photos
 from causalgan_jax.controller.inference.evidence import by_position
-from causalgan_jax.data.images.decoding import IMAGE_SUFFIXES
+from causalgan_jax.data.images.decoding import READ_SUFFIXES
 from causalgan_jax.data.tables.table import write_table
 from causalgan_jax.errors import DataError, RunError, warn
 from causalgan_jax.files.paths import as_path
@@ -68,7 +68,7 @@ def run(flags: SimpleNamespace) -> None:
                 tables.append(after.to_record(factual=True).set_axis(rows))
                 bar.update(rows[-1] + 1 - bar.n)
     if not tables:
-        raise DataError(f"{source} holds no readable image: give a folder of {', '.join(IMAGE_SUFFIXES)} files.")
+        raise DataError(f"{source} holds no readable image: give a folder of {', '.join(READ_SUFFIXES)} files.")
     if not is_single:
         table = pd.concat(tables)
         edited = [str(_full_size(targets[row]).relative_to(out)) for row in table.index]

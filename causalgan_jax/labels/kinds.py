@@ -199,7 +199,11 @@ class Continuous:
         return np.asarray(codes)
 
     def text(self, code: float) -> str:
-        return f"{code:.4g}"
+        """Four digits, or more where the label varies little for its size, as a date does."""
+        if not 1e-6 <= abs(code) < 1e15:
+            return f"{code:.4g}"
+        digits = max(4, 3 + math.floor(math.log10(abs(code))) - math.floor(math.log10(self.spread)))
+        return np.format_float_positional(np.float32(code), digits, fractional=False, trim="-")
 
     def typical_codes(self) -> tuple[float, ...]:
         return max(self.mean - self.spread, self.low), min(self.mean + self.spread, self.high)

@@ -38,6 +38,7 @@ FIXED = {
         "data.flip",
         "data.window",
         "data.slice",
+        "data.use_channels",
         "gan.network",
         "gan.recipe",
         "gan.init_from",
