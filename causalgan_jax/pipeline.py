@@ -88,7 +88,7 @@ def train(
                 return load(run.path)
             devices.on_first_host(lambda: run.publish(model, gan_step))
             model = load(run.path)
-            _report_quickly(config, dataset, model, check, run, loop)
+            _report_quickly(config, dataset, model, check, run, loop, in_memory=labels is not None)
     return model
 
 
@@ -152,9 +152,8 @@ def evaluate(
         if network and dataset.images:
             say("Measuring the FID")
             found.findings["fid"] = Finding(fid_scores(model, dataset.images, network, n=int(fid)))
-        write_report(
-            run, subject, check_fit(model, dataset, dataset.fitted_rows), found, write_figures(model, run.figures)
-        )
+        check = check_fit(model, dataset, dataset.fitted_rows)
+        write_report(run, subject, check, found, write_figures(model, run.figures), in_memory=labels is not None)
         for reason in found.missing:
             say(reason)
         _announce(run)
@@ -239,7 +238,14 @@ def _completed(dataset: Dataset, model: Model) -> Dataset:
 
 
 def _report_quickly(
-    config: ConfigDict, dataset: Dataset, model: Model, check: dict[str, Any], run: RunFolder, loop: Loop
+    config: ConfigDict,
+    dataset: Dataset,
+    model: Model,
+    check: dict[str, Any],
+    run: RunFolder,
+    loop: Loop,
+    *,
+    in_memory: bool,
 ) -> None:
     steps = config.evaluation.judge_steps
     steps = default_steps(config.gan.steps) if steps is None else steps
@@ -249,7 +255,8 @@ def _report_quickly(
         figures, subject = write_figures(model, run.figures), _subject(config, run)
         # An existing report on this model may be a full one, which the quick one must not replace.
         if read_metrics(run).get("subject") != subject:
-            write_report(run, subject, check, measure_quickly(model, dataset, judge, flip=config.data.flip), figures)
+            found = measure_quickly(model, dataset, judge, flip=config.data.flip)
+            write_report(run, subject, check, found, figures, in_memory=in_memory)
         _announce(run)
 
     devices.on_first_host(report)

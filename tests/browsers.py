@@ -3,6 +3,7 @@
 A test module imports the `browser` fixture, and each test that takes it then runs in both browsers.
 """
 
+import base64
 import contextlib
 import os
 import shutil
@@ -13,6 +14,7 @@ import pytest
 from selenium import webdriver
 from selenium.common import NoSuchElementException, StaleElementReferenceException
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.print_page_options import PrintOptions
 from selenium.webdriver.remote.webdriver import WebDriver
 from selenium.webdriver.remote.webelement import WebElement
 from selenium.webdriver.support.wait import WebDriverWait
@@ -100,6 +102,13 @@ class Browser:
         self.resize(width, 800)
         self.resize(width, self.run("return document.documentElement.scrollHeight"))
         path.write_bytes(self.driver.get_screenshot_as_png())
+
+    def printed(self) -> bytes:
+        """The page as a PDF on A4, without backgrounds, as a browser prints it by default."""
+        options = PrintOptions()
+        options.set_page_size(PrintOptions.A4)
+        options.shrink_to_fit = False
+        return base64.b64decode(self.driver.print_page(options))
 
 
 def find_programs(name: str) -> tuple[str, str] | None:

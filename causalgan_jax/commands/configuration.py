@@ -15,7 +15,11 @@ from causalgan_jax.errors import CausalGanError, ConfigError
 
 
 def read_config(name: str, overrides: Mapping[str, Any]) -> ConfigDict:
-    """A preset or a config file, with the `overrides` applied. Numbers among them may be given as text."""
+    """A preset, a config file or a run's record, with the `overrides` applied. Numbers may be given as text."""
+    if Path(name).name == "run.json":
+        from causalgan_jax.training.run_folder import RunFolder  # slow to import, and --help needs none of it
+
+        return overridden(RunFolder(name.removesuffix("run.json") or ".").config(), overrides)
     is_file = name.endswith(".py") or "/" in name
     return overridden(validated(_from_file(Path(name)) if is_file else get_config(name)), overrides)
 

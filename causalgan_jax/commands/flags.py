@@ -31,7 +31,7 @@ def seed(text: str) -> int:
 
 
 _TRAIN: Flags = {
-    "config": _flag("a preset's name or a Python file (default: the settings of the run in --workdir, or else demo)"),
+    "config": _flag("a preset, a Python file or a run's run.json (default: the run in --workdir, or else demo)"),
     "workdir": _flag("the run folder; training defaults to runs/ and the config's name"),
 }
 _RUN: Flags = {"workdir": _flag("the run folder", required=True)}

@@ -11,6 +11,7 @@ from causalgan_jax.arrays.shapes import Pixels
 Numbers = dict[str, Any]
 Read = Callable[[Pixels], Float[np.ndarray, "n labels"]]  # the codes that a judge sees
 Embed = Callable[[Pixels], Float[np.ndarray, "n dim"]]
+Sheet = Sequence[tuple[str, Pixels]]  # rows of images, each with its caption
 
 SHOWN = 14  # images in a row of a sheet
 # Work that is done for each label stops after this many, in topological order.
@@ -19,5 +20,5 @@ MAX_LABELS = 40
 
 class Finding(NamedTuple):
     numbers: Any
-    sheets: tuple[Sequence[tuple[str, Pixels]], ...] = ()  # each a list of captioned rows
+    sheets: tuple[Sheet, ...] = ()
     private: bool = False  # whether the sheets show real images or edits of them

@@ -10,7 +10,7 @@ from causalgan_jax.backbones.dinov2 import SIDE, check_side, load_dinov2
 from causalgan_jax.backbones.weights import WeightsError
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.evaluation.findings import MAX_LABELS, Embed, Finding, Read
-from causalgan_jax.evaluation.graph_fit.marginals import largest_contrasts
+from causalgan_jax.evaluation.graph_fit.contrasts import largest_contrasts
 from causalgan_jax.evaluation.images import realism
 from causalgan_jax.evaluation.images.edits import edit_each_label, editing, true_counterfactuals
 from causalgan_jax.evaluation.images.obedience import locality, obedience
@@ -20,6 +20,7 @@ from causalgan_jax.evaluation.images.variety import nearest_training_images, var
 from causalgan_jax.evaluation.judge.network import Judge
 from causalgan_jax.evaluation.judge.probe import Probe, fit_probe
 from causalgan_jax.evaluation.judge.transfer import transfer
+from causalgan_jax.evaluation.withholding import shown_codes, withheld_in
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.training.progress import say
@@ -61,7 +62,7 @@ def measure_fully(
     is_demo: bool = False,
 ) -> Evaluation:
     check_side(side)
-    result = Evaluation("full", {"contrasts": Finding(largest_contrasts(model))})
+    result = Evaluation("full", {"contrasts": Finding(largest_contrasts(model, withheld_in(dataset)))})
     if not (real := _real_images(result, model, dataset, judge)) or not judge:
         return result
     say("Measuring obedience, unseen combinations and where labels act")
@@ -121,7 +122,7 @@ def _judged(model: Model, dataset: Dataset, real: RealImages, read: Read, n: int
     """The measures that rest on a judge, with `n` images for each setting."""
     return {
         "obedience": obedience(model, read, real, per_label=2 * n, max_real=max_real),
-        "unseen": unseen_combinations(model, read, dataset.codes, n=n),
+        "unseen": unseen_combinations(model, read, shown_codes(dataset), n=n),
         "locality": locality(model, read, n=n),
     }
 

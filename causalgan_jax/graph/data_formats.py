@@ -42,7 +42,8 @@ def parse_json(text: str) -> nx.DiGraph:
         links = next((key for key in ("edges", "links") if key in content and "nodes" in content), None)
         if links:
             return from_networkx(nx.node_link_graph(content, directed=True, edges=links))
-        if not all(isinstance(name, str) for parents in content.values() for name in parents or ()):
+        parents = [own or () for name, own in content.items() if name != HIDDEN]
+        if not all(isinstance(name, str) for names in (*parents, *content.get(HIDDEN, ())) for name in names):
             raise TypeError
         return from_parents(content.items())
     except GraphError:

@@ -1,108 +1,150 @@
-"""What the verdicts add up to: the report's opening sentence, whether to train on, and the lines to run."""
+"""The lines to run for each piece of advice. All of them end in a new report, with new verdicts."""
 
-from typing import Any
+import dataclasses
+import json
+from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
+import networkx as nx
+from ml_collections import ConfigDict
 
+from causalgan_jax.controller.fitting.hidden import require_discrete_confounding
+from causalgan_jax.errors import GraphError
 from causalgan_jax.evaluation.findings import Numbers
-from causalgan_jax.labels.kinds import Label
+from causalgan_jax.files.whole import write_whole
+from causalgan_jax.graph import read_graph
+from causalgan_jax.graph.dag import HIDDEN, Graph
 from causalgan_jax.model.definition import Model
+from causalgan_jax.report.scripts import RunPath, Script, Settings
+from causalgan_jax.training.run_folder import BEST, RunFolder
 
-# Each use of a model, and the verdicts that it rests on.
-USES = {
-    "answers about the labels": ("graph", "labels"),
-    "pictures that show their labels": ("obedience",),
-    "unseen combinations": ("unseen",),
-    "pairs that differ in one label": ("locality",),
-    "realistic pictures": ("variety", "realism"),
-    "edits of real images": ("editing",),
-    "training a classifier": ("transfer",),
-}
-WORST_FIRST = ("bad", "doubtful", "not measured", "good")
-BETTER, WORSE = 0.9, 1.25  # the monitor's distance, over what it was halfway
+GRAPHS = "graphs"  # the folder of the graphs that the advice offers
+MIN_STEPS, MIN_JUDGE_STEPS = 4000, 1000
+LOW_LEARNING_RATE = 2e-4  # a third of the recipes' own
 
 
-def summary(metrics: Numbers) -> str:
-    """One sentence on what the model can and cannot be trusted for."""
-    levels = {verdict["name"]: verdict["level"] for verdict in metrics["verdicts"]}
-    if not metrics["graph_check"]["claims"]:
-        del levels["graph"]
-    if "unseen" in metrics and not metrics["unseen"]["combinations"]:
-        del levels["unseen"]
-    uses: dict[str, list[str]] = {level: [] for level in WORST_FIRST}
-    for use, names in list(USES.items())[: None if metrics["has_images"] else 1]:
-        if own := [levels[name] for name in names if name in levels]:
-            level = min(own, key=WORST_FIRST.index)
-            uses[level].append(
-                f"{use} (if the graph's arrows are right)" if level == "good" and "graph" in names else use
-            )
-    claims = {
-        "good": "can be trusted for",
-        "doubtful": "is doubtful for",
-        "bad": "cannot be trusted for",
-        "not measured": "has not been tested for",
-    }
-    parts = [f"{claim} {_listed(uses[level])}" for level, claim in claims.items() if uses[level]]
-    return f"This model {'; it '.join(parts + ['draws no images'] * (not metrics['has_images']))}."
+class Advice(NamedTuple):
+    title: str
+    text: str
+    choices: dict[str, str]  # the lines to run, under a caption if there is a choice
+    adding_pictures: str = ""  # the settings with which a fit of the labels alone goes on to pictures
 
 
-def more_training(metrics: Numbers, monitor: pd.DataFrame) -> Numbers:
-    """Would it help? The monitor's latest measures are compared with those from the middle of the run."""
+@dataclasses.dataclass(frozen=True)
+class Adviser:
+    """Has a method for each `Action`."""
 
-    def answer(helps: bool | None, text: str) -> Numbers:
-        return {"helps": helps, "finding": text}
+    run: RunFolder
+    config: ConfigDict
+    model: Model
+    metrics: Numbers
+    script: Script
 
-    if not metrics["has_images"]:
-        check = metrics["graph_check"]
-        if any(entry["differs"] for entry in check["marginals"].values()) and not check["contradicted"]:
-            return answer(None, "Perhaps: some label's own distribution is not fitted yet.")
-        limit = "the graph" if check["contradicted"] else "the table"
-        return answer(False, f"No: the fit is limited by {limit}, and not by the number of steps.")
-    if len(monitor) < 2:
-        return answer(None, "The run is too short to tell, and so short a run usually gains from more.")
-    last, count = monitor.step.max(), max(len(monitor) // 5, 1)
-    now = monitor.tail(count).median()
-    earlier = monitor.head(-count)
-    then = earlier.loc[(earlier.step - last / 2).abs().nsmallest(count).index].median()
-    change = (
-        f"From step {then.step:,.0f} to {now.step:,.0f}, the monitor's distance from real images went from "
-        f"{then.distance:.3f} to {now.distance:.3f}, and obedience from {then.obedience:.2f} to {now.obedience:.2f}."
-    )
-    if now.distance > WORSE * then.distance:
-        return answer(False, f"No, the pictures have become worse. {change} Try the model in the folder best.")
-    if now.distance < BETTER * then.distance or now.obedience > then.obedience + 0.05:
-        return answer(True, f"Probably. {change}")
-    return answer(False, f"Probably little. {change} These measures are coarse: compare the figures of each step.")
+    def advice(self) -> dict[str, Advice]:
+        """For the actions that the verdicts call for, each once."""
+        entries = [*self.metrics["verdicts"], self.metrics["more_training"]]
+        actions = dict.fromkeys(entry["action"] for entry in entries if entry["action"])
+        return {action: getattr(self, action)() for action in actions}
 
+    def evaluate(self) -> Advice:
+        text = "It measures what the quick form leaves out, and replaces this page."
+        return Advice("Run the full evaluation", text, {"": self.script.evaluate(RunPath())})
 
-def lines_to_run(metrics: Numbers, model: Model, gan_steps: int) -> dict[str, str]:
-    """The line for each `Verdict.action`, to be run in the run folder, so that the page names no path."""
-    judge_steps = metrics.get("judge", {}).get("steps", 0)
-    lines = {
-        "evaluate": "causalgan evaluate --workdir=.",
-        "train_on": f"causalgan --workdir=. --config.gan.steps={max(2 * int(gan_steps), 4000)}",
-        "train_judge": f"causalgan --workdir=. --config.evaluation.judge_steps={max(4 * judge_steps, 1000)}",
-    }
-    start = 'import causalgan_jax as cg\nparams = cg.load(".")\ntable = "labels.csv"  # your table\n'
-    for found in metrics["graph_check"]["contradicted"][:1]:
-        lines["add_edge"] = (
-            f"{start}graph = params.graph.to_networkx()\ngraph.add_edge({found['first']!r}, {found['second']!r})\n"
-            'cg.save(cg.with_graph(params, graph, table), "with_edge")'
+    def add_edge(self) -> Advice:
+        found = self.metrics["graph_check"]["contradicted"][0]
+        choices = {}
+        for number, (caption, graph) in enumerate(self._mended_graphs(found["first"], found["second"]).items(), 1):
+            file = f"{GRAPHS}/edge-{number}.json"
+            write_whole(self.run.path / file, json.dumps(graph.to_setting(), indent=1, ensure_ascii=False).encode())
+            settings: Settings = {"graph": RunPath(f"/{file}")}
+            if graph.confounders and self.config.controller.recipe != "default":
+                settings["controller.recipe"] = "default"
+            choices[caption] = settings, f"-edge-{number}"
+        text = "Data cannot tell which way an edge runs, and the answers to do() depend on it: choose by what you know."
+        return self._labels_alone("Mend the graph", text, choices)
+
+    def add_rows(self) -> Advice:
+        return self._labels_alone("Add or fill in rows", "Change the table first.", {"": ({}, "-more-rows")})
+
+    def refit(self) -> Advice:
+        settings = {"controller.recipe": "default", "controller.steps": 4 * self.config.controller.steps}
+        text = "This takes the default recipe and more steps. If a label's type is wrong, also set data.types."
+        return self._labels_alone("Fit the labels again", text, {"": (settings, "-refitted")})
+
+    def train_on(self) -> Advice:
+        settings = {"gan.steps": max(2 * self.metrics["run"]["gan_steps"], MIN_STEPS)}
+        return Advice("Train on", "The run continues from where it stopped.", {"": self._continued(settings)})
+
+    def train_editor(self) -> Advice:
+        """A GAN's inverse edits less well than a VAE, so the VAE replaces it."""
+        network = "vae" if self.config.encoder.network == "inverse" else self.config.encoder.network
+        steps = max(2 * self.metrics["run"]["editor_steps"], MIN_STEPS)
+        lines = self._continued({"encoder.network": network, "encoder.steps": steps}, evaluate=True)
+        text = "Real images are edited by a network of its own, which encoder.steps trains. The generator stays."
+        return Advice("Train the editor", text, {"": lines})
+
+    def train_judge(self) -> Advice:
+        settings = {"evaluation.judge_steps": max(4 * self.metrics["judge"]["steps"], MIN_JUDGE_STEPS)}
+        return Advice("Train the judge", "The model stays as it is.", {"": self._continued(settings)})
+
+    def widen(self) -> Advice:
+        lines = self._with_pictures({"gan.width": 2 * self.config.gan.width, "gan.init_from": ""}, "-wider")
+        return Advice("Try a wider network", "It trains from the start, in a new folder beside this one.", {"": lines})
+
+    def restart_from_best(self) -> Advice:
+        rate = self.config.gan.learning_rate
+        settings = {"gan.init_from": RunPath(f"/{BEST}"), "gan.learning_rate": rate / 3 if rate else LOW_LEARNING_RATE}
+        text = "This trains it further at a lower learning rate, in a new folder beside this one."
+        return Advice("Go back to the best model", text, {"": self._with_pictures(settings, "-from-best")})
+
+    def change_images(self) -> Advice:
+        text = (
+            "Change the data first. Images are held out by a column called split, with train or test in each row. "
+            "This then trains from the start, in a new folder beside this one."
         )
-    labels = dict(zip(model.graph.names, model.labels, strict=True))
-    for cause, effect in ((labels[first], labels[second]) for first, second in model.graph.edges()[:1]):
-        outcome = {effect.name: _typical_values(effect)[1]} if effect.discrete else effect.name
-        change = {cause.name: _typical_values(cause)}
-        lines["effect"] = f"{start}print(cg.effect(params, {outcome!r}, {change!r}, labels=table))"
-    return lines
+        return Advice("Train on other images", text, {"": self._with_pictures({}, "-new-images")})
 
+    def _mended_graphs(self, first: str, second: str) -> dict[str, Graph]:
+        """The graph with an edge either way and with a hidden cause, as far as each can be fitted."""
+        digraph = self.model.graph.to_networkx()
+        setting = self.model.graph.to_setting()
+        graphs = {
+            f"If {cause} causes {effect}": read_graph(setting | {effect: [*setting[effect], cause]})
+            for cause, effect in ((first, second), (second, first))
+            if not nx.has_path(digraph, effect, cause)
+        }
+        confounded = read_graph(setting | {HIDDEN: [*setting.get(HIDDEN, ()), [first, second]]})
+        try:
+            require_discrete_confounding(confounded, self.model.labels)
+        except GraphError:
+            return graphs
+        return graphs | {f"If something unmeasured causes both {first} and {second}": confounded}
 
-def _typical_values(label: Label) -> tuple[Any, ...]:
-    """The lowest and the highest, as a user would type them."""
-    codes = label.typical_codes()[0], label.typical_codes()[-1]
-    return tuple(label.values(np.array(codes)).tolist() if label.discrete else map(float, map(label.text, codes)))
+    def _labels_alone(self, title: str, text: str, choices: dict[str, tuple[Settings, str]]) -> Advice:
+        """Each choice is some settings, and the suffix of its folder."""
+        lines = {
+            caption: self.script.train(settings | {"gan.steps": 0}, RunPath(suffix))
+            for caption, (settings, suffix) in choices.items()
+        }
+        text += " The labels alone are fitted, in a new folder beside this one."
+        if self.model.image_model is None:
+            return Advice(title, text, lines)
+        pictures = self.script.settings({"gan.steps": self._gan_steps, "gan.init_from": RunPath()})
+        return Advice(title, text, lines, pictures)
 
+    def _continued(self, settings: Settings, *, evaluate: bool = False) -> str:
+        if not self.run.has_started("gan"):  # its checkpoints are gone
+            return self._with_pictures(settings | {"gan.init_from": RunPath()}, "-continued", evaluate=evaluate)
+        return self._with_pictures(settings, "", evaluate=evaluate)
 
-def _listed(words: list[str]) -> str:
-    return " and for ".join(filter(None, [", for ".join(words[:-1]), words[-1]]))
+    def _with_pictures(self, settings: Settings, suffix: str, *, evaluate: bool = False) -> str:
+        """Training ends with the quick form, so a verdict of the full one needs `evaluate` again."""
+        if not self.config.gan.steps:  # the latest command in this folder fitted the labels alone
+            settings = {"gan.steps": self._gan_steps} | settings
+        lines = self.script.train(settings, RunPath(suffix))
+        if evaluate or self.metrics["form"] == "full":
+            lines += f"\n{self.script.evaluate(RunPath(suffix))}"
+        return lines
+
+    @property
+    def _gan_steps(self) -> int:
+        return max(self.config.gan.steps, self.metrics["run"]["gan_steps"])

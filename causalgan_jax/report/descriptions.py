@@ -12,11 +12,11 @@ def describe_graph_check(check: Numbers) -> str:
     name, worst = max(check["marginals"].items(), key=lambda item: item[1]["distance"])
     sampled = "" if check["marginals_exact"] else ", by sampling"
     marginals = f"The largest error in one label's own distribution{sampled}: {worst['distance']:.4f}, for {name}."
-    lines = [describe_fit(check), marginals, describe_claims(check)]
+    lines = [describe_fit(check), marginals, describe_hidden_causes(check), describe_claims(check)]
     for found in check["contradicted"][:MAX_PRINTED]:
         given = f", given {textwrap.shorten(', '.join(found['given']), 60)}" if found["given"] else ""
         lines.append(f"  {found['first']} and {found['second']}{given}: {found['bits']:.3f} bits")
-    return "\n".join([*lines, DIRECTION])
+    return "\n".join(filter(None, [*lines, DIRECTION]))
 
 
 def describe_fit(check: Numbers) -> str:
@@ -25,10 +25,10 @@ def describe_fit(check: Numbers) -> str:
         notes.append("continuous labels in bins")
     if check["groups"]:
         notes.append(f"one row from each of {check['groups']:,} groups")
+    if check["weighted"]:
+        notes.append("rows drawn by their weights")
     if check["filled_share"]:
-        notes.append(
-            f"the model itself filled {check['filled_share']:.0%} of the cells, which makes all these checks lenient"
-        )
+        notes.append(f"the model itself filled {check['filled_share']:.0%} of the cells, which makes this lenient")
     if check["rows_checked"] < (check["groups"] or check["rows"]):
         notes.append(f"on {check['rows_checked']:,} of {check['rows']:,} rows")
     text = f"Label fit: total variation {check['total_variation']:.4f} from the data"
@@ -51,6 +51,23 @@ def describe_claims(check: Numbers) -> str:
     if not check["contradicted"]:
         return f"{text} none."
     return f"{text} {check['claims_contradicted']:,}, so an edge or a common cause is missing. The strongest:"
+
+
+def describe_hidden_causes(check: Numbers) -> str:
+    shared = [f"of {', '.join(names[:-1])} and {names[-1]}" for names in check["hidden_causes"]]
+    return f"The graph has a hidden common cause {_first_few(shared, '; ')}." if shared else ""
+
+
+def describe_gaps(check: Numbers) -> str:
+    """The labels that some rows lack, the scarcest first."""
+    known = sorted((entry["known_rows"], name) for name, entry in check["marginals"].items())
+    gaps = [f"{name} is known in {rows:,}" for rows, name in known if rows < check["rows"]]
+    return f"Of {check['rows']:,} rows, {_first_few(gaps, ', ')}." if gaps else ""
+
+
+def _first_few(parts: list[str], separator: str) -> str:
+    more = [f"and so on for {len(parts) - MAX_PRINTED} more"] if len(parts) > MAX_PRINTED else []
+    return separator.join(parts[:MAX_PRINTED] + more)
 
 
 def headline(metrics: Numbers) -> str:

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from etils import epath
-from PIL import Image
 
 from causalgan_jax import sheets
-from causalgan_jax.evaluation.findings import MAX_LABELS, SHOWN
+from causalgan_jax.evaluation.findings import MAX_LABELS, SHOWN, Sheet
 from causalgan_jax.evaluation.questions import changed, imposed, observed
+from causalgan_jax.evaluation.withholding import Withheld, highest_shown
 from causalgan_jax.files.whole import write_whole
 from causalgan_jax.graph.dag import Graph, ancestors
-from causalgan_jax.labels.kinds import Label
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.report.graph_drawing import draw_graph
@@ -24,49 +23,57 @@ STAGES = ("controller", "gan", "monitor", "encoder", "vae", "judge")
 
 
 class Figures(NamedTuple):
-    """A model, and PNG files of it for the report to embed."""
+    """A model, and a PNG of its samples if it has images."""
 
     model: Model
-    graph: bytes
     samples: bytes | None
-    contrasts: dict[str, bytes]  # by label
 
 
-def write_graph(graph: Graph, folder: epath.Path) -> bytes:
-    write_whole(folder / "graph.png", drawing := sheets.png(draw_graph(graph)))
-    return drawing
+def write_graph(graph: Graph, folder: epath.Path) -> None:
+    write_whole(folder / "graph.png", sheets.png(draw_graph(graph)))
 
 
 def write_figures(model: Model, folder: epath.Path) -> Figures:
-    graph = write_graph(model.graph, folder)
+    write_graph(model.graph, folder)
     if model.image_model is None:
-        return Figures(model, graph, None, {})
+        return Figures(model, None)
     samples = sheets.png(sheets.grid(np.asarray(sample(model, n=256, key=jax.random.key(0)).images)))
     write_whole(folder / "samples.png", samples)
-    contrasts: dict[str, bytes] = {}
+    return Figures(model, samples)
+
+
+def write_contrasts(model: Model, withheld: Withheld, folder: epath.Path) -> dict[str, Sheet]:
+    """`do_against_given` for each label that has a value which may be shown."""
+    contrasts: dict[str, Sheet] = {}
     taken: set[str] = set()
-    for index, label in enumerate(model.labels[:MAX_LABELS]):
+    for index, label in enumerate(model.labels[:MAX_LABELS] if model.image_model else ()):
         name = re.sub(r"\W", "_", label.name)[:60]
         name = f"{name}_{index}" if name.casefold() in taken else name
         taken.add(name.casefold())
-        contrasts[label.name] = sheets.png(do_against_given(model, label))
-        write_whole(folder / f"do_vs_given_{name}.png", contrasts[label.name])
-    return Figures(model, graph, samples, contrasts)
+        path = folder / f"do_vs_given_{name}.png"
+        if (code := highest_shown(label, withheld[index])) is None:
+            path.unlink(missing_ok=True)  # an earlier release drew it
+            continue
+        contrasts[label.name] = do_against_given(model, index, code)
+        captions, rows = zip(*contrasts[label.name], strict=True)
+        write_whole(path, sheets.png(sheets.sheet(rows, captions)))
+    return contrasts
 
 
-def do_against_given(model: Model, label: Label) -> Image.Image:
-    """The paper's figure: a row under do(label=value) above a row given it, at the label's highest typical value."""
-    index, code = model.labels.index(label), label.typical_codes()[-1]
-    text, done = f"{label.name}={label.text(code)}", imposed(model, {index: code}, SHOWN, seed=1)
+def do_against_given(model: Model, index: int, code: float) -> Sheet:
+    """The paper's figure: a row under do(label=value) above a row given it."""
+    text = f"{model.labels[index].name}={model.labels[index].text(code)}"
+    done = imposed(model, {index: code}, SHOWN, seed=1)
     if (seen := observed(model, {index: code}, SHOWN, seed=2, images=False)) is None:
-        caption = f"intervening: do({text}); the model holds it impossible to observe"
-        return sheets.sheet([np.asarray(done.images)], [caption])
+        return [(f"intervening: do({text}); the model holds it impossible to observe", np.asarray(done.images))]
     # Each column is one individual, who takes from the conditioned sample only what the evidence bears on directly.
     # Hidden causes spread the evidence further, and then only the image's latent is shared.
     informed = range(len(model.labels)) if model.graph.confounders else ancestors(model.graph.parents, [index])
     given = changed(model, done, {i: np.asarray(seen.codes)[:, i] for i in informed})
-    rows = [np.asarray(samples.images) for samples in (done, given)]
-    return sheets.sheet(rows, [f"intervening: do({text})", f"conditioning: given {text}"])
+    return [
+        (f"intervening: do({text})", np.asarray(done.images)),
+        (f"conditioning: given {text}", np.asarray(given.images)),
+    ]
 
 
 def draw_curves(logs: epath.Path) -> bytes | None:

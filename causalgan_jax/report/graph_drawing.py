@@ -139,7 +139,11 @@ def _draw_columns(axes: "Axes", graph: Graph, nodes: Sequence[_Node]) -> tuple[f
     for index, node in enumerate(nodes):
         place = column[index]
         corner = left[place], y[index] - BOX / 2
-        style = {"facecolor": node.colour, "edgecolor": INK, "linestyle": "dashed" if node.is_hidden else "solid"}
+        style: dict[str, Any] = {
+            "facecolor": node.colour,
+            "edgecolor": INK,
+            "linestyle": "dashed" if node.is_hidden else "solid",
+        }
         axes.add_artist(FancyBboxPatch(corner, widths[place], BOX, "round,pad=0,rounding_size=5", **style))
         _write(axes, left[place] + widths[place] / 2, y[index], node.text, ha="center")
 

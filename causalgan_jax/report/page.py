@@ -1,51 +1,85 @@
-"""A run's metrics.json, and its report.html, which holds no real image and so can be sent to others."""
+"""A run's metrics.json and report.html, which can be sent to others, and the page of real images, which cannot."""
 
-import base64
+import datetime
 import json
 import os
+from pathlib import PurePath
 
-import jinja2
 from etils import epath
+from ml_collections import ConfigDict
 
-from causalgan_jax import sheets
-from causalgan_jax.evaluation.findings import Finding, Numbers
+from causalgan_jax.evaluation.findings import Numbers, Sheet
 from causalgan_jax.evaluation.measures import Evaluation
+from causalgan_jax.evaluation.withholding import withhold
 from causalgan_jax.files.paths import is_remote
 from causalgan_jax.files.whole import write_whole
-from causalgan_jax.report import advice, descriptions
-from causalgan_jax.report.figures import Figures, draw_curves
+from causalgan_jax.model.definition import Model
+from causalgan_jax.report import summary
+from causalgan_jax.report.advice import Adviser
+from causalgan_jax.report.figures import Figures, draw_curves, write_contrasts
+from causalgan_jax.report.graph_drawing import graph_svg
+from causalgan_jax.report.scripts import Commands, Python
+from causalgan_jax.report.templating import render
 from causalgan_jax.report.verdicts import verdicts
 from causalgan_jax.training.progress import read_history
 from causalgan_jax.training.run_folder import RunFolder
 
 METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
-PRIVATE = "private"  # the folder of the sheets that show real images
+REAL_IMAGES_FILE = "private/real_images.html"
 
 
-def write_report(run: RunFolder, subject: Numbers, check: Numbers, evaluation: Evaluation, figures: Figures) -> None:
-    """`subject` says what was measured, so that a later training can tell whether the report still holds."""
-    metrics = {
+def write_report(
+    run: RunFolder,
+    subject: Numbers,
+    check: Numbers,
+    evaluation: Evaluation,
+    figures: Figures,
+    *,
+    in_memory: bool = False,
+) -> None:
+    """`subject` says what was measured, so that a later training can tell whether the report still holds.
+
+    `in_memory` says that the labels were given as a DataFrame, and not by the config.
+    """
+    model = figures.model
+    config = run.config()
+    measured = {
         "form": evaluation.form,
         "subject": subject,
+        "run": _describe_run(run, config, model, in_memory),
         "has_images": figures.samples is not None,
         "missing": evaluation.missing,
         "graph_check": check,
         **{name: finding.numbers for name, finding in evaluation.findings.items()},
     }
-    metrics["more_training"] = advice.more_training(metrics, read_history(run.logs, "monitor"))
+    metrics = withhold(measured, model.labels)
+    metrics["more_training"] = summary.more_training(metrics, read_history(run.logs, "monitor"))
     metrics["verdicts"] = verdicts(metrics)
-    metrics["summary"] = advice.summary(metrics)
-    page = _template().render(
+    metrics["more_training"] = summary.in_view_of_verdicts(metrics)
+    metrics["summary"] = summary.summary(metrics)
+
+    findings = evaluation.findings.items()
+    if real_sheets := {name: finding.sheets for name, finding in findings if finding.private}:
+        _write_real_images(run.path / REAL_IMAGES_FILE, run.path.name, real_sheets)
+    script = Python(metrics["has_images"]) if in_memory else Commands(is_remote(run.path))
+    withheld = [entry["withheld"] for entry in check["marginals"].values()]
+    page = render(
+        "report.html",
         name=run.path.name,
+        date=datetime.date.today(),
         metrics=metrics,
-        lines=advice.lines_to_run(metrics, figures.model, max(read_history(run.logs, "gan").step, default=0)),
-        sheets=_sheet_addresses(evaluation.findings, run.path / PRIVATE),
-        figures=figures,
+        graph=model.graph,
+        drawing=graph_svg(model.graph),
+        samples=figures.samples,
+        sheets={name: finding.sheets for name, finding in findings if not finding.private},
+        contrasts=write_contrasts(model, withheld, run.figures),
         curves=draw_curves(run.logs),
-        descriptions=descriptions,
+        advice=Adviser(run, config, model, metrics, script).advice(),
+        where_to_run=script.where,
+        real_images_file=REAL_IMAGES_FILE,
     )
-    write_whole(run.path / REPORT_FILE, page.encode(errors="replace"))
+    write_whole(run.path / REPORT_FILE, page)
     write_whole(run.path / METRICS_FILE, json.dumps(metrics, indent=1, allow_nan=False).encode())
 
 
@@ -59,35 +93,24 @@ def read_metrics(run: RunFolder) -> Numbers:
     return metrics if is_whole and page.rstrip().endswith(b"</html>") else {}
 
 
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"address": _address, "number": _number}
-    return environment.get_template("report.html")
+def _describe_run(run: RunFolder, config: ConfigDict, model: Model, in_memory: bool) -> Numbers:
+    """The data is named by the last part of its path alone."""
+
+    def logged_steps(stage: str) -> int:
+        return int(max(read_history(run.logs, stage).step, default=0))
+
+    editor_stage = "encoder" if config.encoder.network == "inverse" else config.encoder.network
+    return {
+        "data": "a table in memory" if in_memory else PurePath(config.data.labels or config.data.path).name,
+        "network": config.gan.network if model.image_model else None,
+        "gan_steps": max(run.checkpoints("gan").steps(), default=0) or logged_steps("gan"),
+        "can_edit": model.can_edit,
+        "generator_edits": config.gan.network == "vae",
+        "editor_steps": logged_steps(editor_stage),
+    }
 
 
-def _sheet_addresses(findings: dict[str, Finding], folder: epath.Path) -> dict[str, list[str]]:
-    """Generated images go into the page. Real ones are written to `folder`, and the page only refers to them."""
-    addresses: dict[str, list[str]] = {measure: [] for measure in findings}
-    for measure, found in findings.items():
-        for number, rows in enumerate(found.sheets):
-            png = sheets.png(sheets.sheet([row for _, row in rows], [text for text, _ in rows]))
-            if found.private:
-                if not is_remote(folder):
-                    os.makedirs(folder, 0o700, exist_ok=True)
-                write_whole(folder / f"{measure}_{number}.png", png)
-            addresses[measure].append(f"{folder.name}/{measure}_{number}.png" if found.private else _address(png))
-    return addresses
-
-
-def _address(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
-
-
-def _number(value: float | None, form: str = ".3f") -> str:
-    return "n/a" if value is None else format(value, form)
+def _write_real_images(path: epath.Path, name: str, sheets: dict[str, tuple[Sheet, ...]]) -> None:
+    if not is_remote(path):
+        os.makedirs(path.parent, 0o700, exist_ok=True)
+    write_whole(path, render("real_images.html", name=name, sheets=sheets))

@@ -10,14 +10,18 @@ from scipy.special import expit
 import causalgan_jax as cg
 from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.data.dataset import Dataset
+from causalgan_jax.data.tables.weights import Weighting
 from causalgan_jax.evaluation.graph_fit import label_fit
 from causalgan_jax.evaluation.graph_fit.cells import groups
 from causalgan_jax.evaluation.graph_fit.check import check_fit, check_graph
 from causalgan_jax.evaluation.graph_fit.independences import check_independences
+from causalgan_jax.evaluation.graph_fit.marginals import Weighted, largest_gap
 from causalgan_jax.graph import read_graph
-from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
+from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count
 from causalgan_jax.model.definition import Model
+from causalgan_jax.report.data_summary import summarise
 from causalgan_jax.report.descriptions import describe_graph_check
+from causalgan_jax.report.verdicts import of_labels
 
 
 def table(graph, **columns):
@@ -171,3 +175,78 @@ def test_a_wide_table_is_called_sparse_and_its_missing_edge_is_still_found():
     text = describe_graph_check(check_graph(uniform_model(graph, labels, codes), codes))
     assert "too sparse" in text and "most doubtful" in text and "cannot tell an edge's direction" in text
     assert "contradicts 1," in text and "v007 and v110" in text
+
+
+def exactly(*rates):
+    return Weighted(np.arange(len(rates), dtype=np.float32), np.array(rates), np.inf)
+
+
+def counted(*counts):
+    return Weighted.evenly(np.repeat(np.arange(len(counts), dtype=np.float32), counts))
+
+
+@pytest.mark.parametrize("label", [Binary("x"), Categorical("x", (0, 1)), Count("x", 0, 1, 0, 1)])
+def test_chance_explains_less_for_a_rare_value(label):
+    # Both are off by 0.009. That is six standard errors for the first, and one for the second.
+    rare = largest_gap(label, counted(2953, 47), exactly(1 - 20 / 3000, 20 / 3000))
+    assert rare.gap == pytest.approx(0.009) and rare.differs and rare.differs_widely
+    assert 3.2 < rare.gap_by_chance / (20**0.5 / 3000) < 3.5
+    assert not largest_gap(label, counted(1473, 1527), exactly(0.5, 0.5)).differs
+
+
+@pytest.mark.parametrize("rows", [50, 3000])
+def test_tables_drawn_from_the_model_are_seldom_said_to_differ(rows):
+    rates = np.array([0.001, 0.004, 0.015, 0.08, 0.3, 0.6])
+    label = Categorical("x", tuple("abcdef"))
+    tables = np.random.default_rng(0).multinomial(rows, rates, 1000)
+    assert sum(largest_gap(label, counted(*counts), exactly(*rates)).differs for counts in tables) <= 4
+
+
+def test_a_label_that_few_rows_have_is_shown_and_judged_by_those_rows():
+    a, b = np.random.default_rng(0).integers(2, size=(2, 3000))
+    graph, labels, filled = table("a, b", a=a, b=b)
+    codes = filled.copy()
+    codes[28:, 1] = np.nan
+    metrics = {"graph_check": check_graph(uniform_model(graph, labels, codes), codes, filled=filled)}
+    assert metrics["graph_check"]["marginals"]["b"]["data"]["1"] == pytest.approx(b[:28].mean()) != b.mean()
+    for verdict in (of_labels.labels(metrics), of_labels.graph(metrics)):
+        assert verdict.level == "doubtful" and "Of 3,000 rows, b is known in 28." in verdict.finding
+
+
+def test_a_label_that_goes_missing_by_its_cause_is_not_said_to_differ(tiny_model):
+    filled = np.asarray(cg.sample(tiny_model, n=4000, key=jax.random.key(0), images=False).codes)
+    male, lipstick = map(tiny_model.graph.names.index, ("Male", "Wearing_Lipstick"))
+    codes = filled.copy()
+    codes[codes[:, male] == 1, lipstick] = np.nan
+    entry = check_graph(tiny_model, codes, filled=filled)["marginals"]["Wearing_Lipstick"]
+    assert entry["data"]["1"] == pytest.approx(np.nanmean(codes[:, lipstick])) and not entry["differs"]
+    assert entry["data"]["1"] > entry["model"]["1"] + 0.2
+    codes[::4, lipstick] *= 0
+    assert check_graph(tiny_model, codes, filled=filled)["marginals"]["Wearing_Lipstick"]["differs_widely"]
+
+
+def weighted_check(a, b, weights, kind):
+    graph, labels, codes = table("a, b", a=np.array(a), b=np.array(b))
+    dataset = Dataset(labels, codes, None, "", {}, weights=np.array(weights, float), weighting=Weighting("w", kind))
+    return check_fit(uniform_model(graph, labels, codes), dataset, dataset.fitted_rows), summarise(graph, dataset)
+
+
+def test_counts_are_checked_as_so_many_rows():
+    check, summary = weighted_check([0, 0, 1, 1], [0, 1, 0, 1], [500, 100, 100, 300], "count")
+    assert check["rows"] == 1000 and check["marginals"]["a"]["data"]["1"] == pytest.approx(0.4)
+    assert check["contradicted"] and not check["marginals"]["a"]["withheld"]
+    assert "stand for 1,000" in summary and "1: 40.0%" in summary
+
+
+def test_sampling_weights_undo_the_dependence_that_the_survey_made():
+    # Two fair coins. The survey takes everyone who has both, and a quarter of the others.
+    random = np.random.default_rng(0)
+    a, b = random.integers(2, size=(2, 20_000))
+    chance = np.where(a & b, 1, 0.25)
+    taken = random.random(20_000) < chance
+    check, summary = weighted_check(a[taken], b[taken], 1 / chance[taken], "sampling")
+    rate = check["marginals"]["a"]["data"]["1"]
+    assert rate == pytest.approx(np.average(a[taken], weights=1 / chance[taken])) and f"1: {rate:.1%}" in summary
+    assert of_labels.graph({"graph_check": check}).level == of_labels.labels({"graph_check": check}).level == "good"
+    unweighted, _ = weighted_check(a[taken], b[taken], np.ones(taken.sum()), "sampling")
+    assert unweighted["contradicted"] and unweighted["marginals"]["a"]["differs"]

@@ -111,7 +111,8 @@ def test_locality_finds_each_labels_stripe_and_a_label_that_tints_everything(per
     found = locality(perfect.replace(image_model=Painter(tint=0.1)), read, n=64)
     a, b = (found.numbers["labels"][name] for name in "ab")
     assert b == pytest.approx(
-        {"change": 127.5 / SCALE / 16, "concentration": 1, "change_elsewhere": 0, "seen": 1}, abs=0.06
+        {"change": 127.5 / SCALE / 16, "concentration": 1, "change_elsewhere": 0, "seen": 1, "seen_in_control": 0},
+        abs=0.06,
     )
     assert a["change_elsewhere"] == pytest.approx(12.75, abs=0.3)
     assert a["concentration"] == pytest.approx((0.1 * 4 + 1 / SCALE) / (0.1 * 16 + 1 / SCALE), abs=0.01)

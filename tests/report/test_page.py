@@ -2,56 +2,42 @@
 
 import base64
 import copy
+import datetime
+import functools
 import io
-import json
 import os
-import shutil
-import types
+import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
+import pypdf
 import pytest
 from browsers import browser  # noqa: F401
-from bs4 import BeautifulSoup
 from PIL import Image
-from stripes import HOSTILE, JUDGE, STRIPES, striped_dataset, striped_model
+from reports import metrics_of, page_of, rows_under, write_full_report
+from stripes import HOSTILE, striped_dataset, striped_model
 
-from causalgan_jax.evaluation import measures
-from causalgan_jax.evaluation.graph_fit import marginals
-from causalgan_jax.evaluation.graph_fit.check import check_graph
-from causalgan_jax.evaluation.judge import transfer
-from causalgan_jax.labels.kinds import Categorical, Continuous
-from causalgan_jax.report import advice
-from causalgan_jax.report.figures import write_figures
-from causalgan_jax.report.page import write_report
+from causalgan_jax.report import summary
 from causalgan_jax.report.verdicts import verdicts
-from causalgan_jax.training.run_folder import RunFolder
-
-# In place of DINOv2: the individual's stripe as the features, and the labels' stripes as the patches.
-NETWORK = types.SimpleNamespace(
-    features=lambda pixels, side: pixels[:, -1, :, 0] / 32,
-    patches=lambda pixels, side, grid: pixels[:, :STRIPES, 0].astype(np.float32),
-)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    model, dataset, run = striped_model(), striped_dataset(), RunFolder(tmp_path_factory.mktemp("report"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measures, "load_dinov2", lambda _: NETWORK)
-        patch.setattr(transfer, "_trained_on", lambda *_: JUDGE)  # its training has a test of its own
-        found = measures.measure_fully(model, dataset, JUDGE, flip=False, n=1000, dinov2="stripes", side=28)
-    write_report(run, {}, check_graph(model, dataset.codes), found, write_figures(model, run.figures))
-    return run.path
+    return write_full_report(tmp_path_factory.mktemp("report"), striped_model(), striped_dataset())
 
 
 @pytest.fixture
 def metrics(folder):
-    return json.loads((folder / "metrics.json").read_text())
+    return metrics_of(folder)
 
 
 def levels(metrics):
     return {verdict["name"]: verdict["level"] for verdict in verdicts(metrics)}
+
+
+def actions(metrics):
+    return {verdict["name"]: verdict["action"] for verdict in verdicts(metrics)}
 
 
 def test_a_perfect_generator_is_good_in_every_image_measure(metrics):
@@ -71,7 +57,7 @@ def test_a_perfect_generator_is_good_in_every_image_measure(metrics):
         ("realism generated recall", 0, {"realism": "bad"}),
         ("second_judge obedience labels a skill", 0.3, {"obedience": "doubtful"}),
         ("second_judge unseen combinations 0 seen", 0.34, {"unseen": "bad"}),
-        ("second_judge locality labels b seen", 0, {"locality": "doubtful"}),
+        ("second_judge locality labels b seen", 0.3, {"locality": "doubtful"}),
         ("second_judge editing labels b skill", 0, {"editing": "doubtful"}),
         ("second_judge obedience labels a", {"measure": "agreement", "skill": 0, "skill_real": 0.1}, {}),
         ("editing others_changed", 0.4, {"editing": "bad"}),
@@ -87,8 +73,9 @@ def test_one_poor_figure_spoils_its_verdict_and_the_opening_sentence(metrics, pa
         place = place[int(step) if step.isdigit() else step]
     place[last] = value
     assert dict(levels(spoiled).items() - levels(metrics).items()) == changed
-    trusted = advice.summary(spoiled | {"verdicts": verdicts(spoiled)}).split(";")[0]
-    for use, names in list(advice.USES.items())[1:]:
+    assert all(actions(spoiled)[name] for name in changed)
+    trusted = summary.summary(spoiled | {"verdicts": verdicts(spoiled)}).split(";")[0]
+    for use, names in list(summary.USES.items())[1:]:
         assert (use in trusted) == set(names).isdisjoint(changed)
 
 
@@ -118,7 +105,7 @@ def test_a_fit_that_matches_its_table_is_judged_on_unseen_rows(metrics, score, l
 )
 def test_more_training_is_advised_by_the_curves(distances, helps, words):
     monitor = pd.DataFrame({"step": 1000 * np.arange(1, len(distances) + 1), "distance": distances, "obedience": 1})
-    found = advice.more_training({"has_images": True}, monitor)
+    found = summary.more_training({"has_images": True}, monitor)
     assert found["helps"] is helps and words in found["finding"]
 
 
@@ -132,47 +119,108 @@ def test_a_rough_judge_of_a_number_is_not_asked_to_see_it_exactly(metrics):
 
 def test_training_on_is_not_advised_once_the_curves_have_levelled_off(metrics):
     metrics["realism"]["generated"]["recall"] = 0
-    actions = [verdicts(metrics | {"more_training": {"helps": helps}})[6]["action"] for helps in (True, False)]
-    assert actions == ["train_on", ""]
+    advised = [actions(metrics | {"more_training": {"helps": helps}})["realism"] for helps in (True, False)]
+    assert advised == ["train_on", "widen"]
 
 
-def test_real_images_lie_beside_the_page_and_not_in_it(folder):
-    def real_ones_in(png):
-        # Each image has its own bottom row, and a sheet enlarges it four times.
-        pixels = np.asarray(Image.open(io.BytesIO(png)).convert("L")).tobytes()
-        return sum(row.repeat(4).tobytes() in pixels for row in striped_dataset().images.pixels[:, -1, :, 0])
-
-    sources = [img["src"] for img in BeautifulSoup((folder / "report.html").read_bytes(), "html.parser").select("img")]
-    inside = [base64.b64decode(source.partition(",")[2]) for source in sources if source.startswith("data:")]
-    beside = [(folder / source).read_bytes() for source in sources if not source.startswith("data:")]
-    assert len(inside) > 4 and not any(map(real_ones_in, inside))
-    assert len(beside) == 6 and all(map(real_ones_in, beside)) and os.stat(folder / "private").st_mode & 0o77 == 0
+def test_poor_edits_call_for_training_the_network_that_edits(metrics):
+    metrics["editing"]["others_changed"] = 0.4
+    assert actions(metrics)["editing"] == "train_on"
+    metrics["run"]["generator_edits"] = False
+    # The monitor's curves are the generator's, and say nothing of the editor.
+    assert actions(metrics | {"more_training": {"helps": False}})["editing"] == "train_editor"
 
 
-def test_no_small_cell_or_extreme_value_is_shown():
-    label = Categorical("diagnosis", ("flu", "cold", "rare", "gout"))
-    assert marginals.withheld(label, np.repeat(np.arange(4), [500, 300, 1, 40])) == ["rare", "gout"]
-    assert marginals.withheld(label, np.repeat(np.arange(4), [500, 300, 10, 40])) == []
-    pay = np.random.default_rng(0).lognormal(10, 1, 200).astype(np.float32)
-    bars = marginals.histogram(Continuous("pay", 0, 1, 0, 1), pay, pay, np.ones(200), pay)["histogram"]
-    starts, counts = np.array(bars["from"], float), 200 * np.array(bars["data"])
-    assert (starts % 1000 == 0).all() and starts[-1] < np.sort(pay)[-10] and counts.sum() == pytest.approx(200, abs=0.1)
-    # A run of equal bars stands for one cell.
-    assert min(run.sum() for run in np.split(counts, np.flatnonzero(np.diff(counts)) + 1)) > 9.9
+def test_edits_that_are_seen_about_as_often_as_a_coin_would_are_bad(metrics):
+    for entry in metrics["locality"]["labels"].values():
+        entry.update(seen=0.56, seen_in_control=0.44)
+    assert levels(metrics)["locality"] == "bad"
 
 
-def test_the_page_in_a_browser(browser, folder, tmp_path):  # noqa: F811
-    def missing():
-        return browser.run("return [...document.images].filter(image => !image.naturalWidth).map(image => image.alt)")
+def test_a_short_run_is_told_to_train_on_only_if_its_pictures_fall_short(metrics):
+    assert metrics["more_training"]["finding"].startswith("Nothing calls for it")
+    assert not metrics["more_training"]["action"]
+    metrics["realism"]["generated"]["recall"] = 0
+    assert summary.in_view_of_verdicts(metrics | {"verdicts": verdicts(metrics)})["action"] == "train_on"
 
+
+def test_the_page_says_what_it_describes_and_links_to_every_section(folder):
+    page = page_of(folder)
+    about = page.find(id="about").text
+    written = datetime.date.fromisoformat(re.search(r"\d{4}-\d\d-\d\d", about)[0])
+    assert 0 <= (datetime.date.today() - written).days <= 1
+    assert "stripes.csv, with 600 rows" in about and "1,200 steps" in about
+    assert "someone" not in str(page) and str(folder) not in str(page)
+    assert [link["href"] for link in page.select("nav a")] == [f"#{heading['id']}" for heading in page.select("h2")]
+    for link in page.select("[href]"):
+        file, _, place = link["href"].partition("#")
+        assert page_of(folder, file or "report.html").find(id=place)
+
+
+@pytest.mark.parametrize("section", ["obedience", "editing"])
+def test_a_card_and_its_table_give_the_same_figure(folder, metrics, section):
+    (finding,) = [verdict["finding"] for verdict in metrics["verdicts"] if verdict["name"] == section]
+    label, skill = re.search(r"worst is (\w+), at (\d\.\d\d)", finding).groups()
+    (row,) = [row for row in rows_under(page_of(folder), section) if row[0] == label]
+    assert skill == min(row[1], row[3]) != "1.00"
+
+
+@functools.cache
+def bottom_rows():
+    """Each real image has its own, and a sheet enlarges it four times."""
+    return [row.repeat(4).tobytes() for row in striped_dataset().images.pixels[:, -1, :, 0]]
+
+
+def real_images_in(image):
+    pixels = np.asarray(image.convert("L")).tobytes()
+    return sum(row in pixels for row in bottom_rows())
+
+
+def test_real_images_are_only_on_the_private_page(folder):
+    def counts(file):
+        sources = [img["src"].partition(",") for img in page_of(folder, file).select("img:not(.graph img)")]
+        assert {start for start, _, _ in sources} == {"data:image/png;base64"}
+        return [real_images_in(Image.open(io.BytesIO(base64.b64decode(content)))) for _, _, content in sources]
+
+    assert set(counts("report.html")) == {0} and sum(counts("private/real_images.html")) > 50
+    assert os.stat(folder / "private").st_mode & 0o77 == 0
+
+
+def test_the_page_in_a_browser(browser, folder):  # noqa: F811
     browser.driver.get((folder / "report.html").as_uri())
-    assert missing() == [] and HOSTILE in browser.find("body").text and not browser.find_all("script")
-    assert browser.find("h1 + p").text.startswith("This model") and len(browser.find_all(".verdicts section")) == 9
-    assert "--config.gan.steps=" in browser.find("#more + pre").text
-    assert "by the second" in browser.find("body").text
-    for width in (1400, 390):
+    assert browser.run("return [...document.images].every(image => image.naturalWidth)")
+    assert HOSTILE in browser.find("body").text and not browser.find_all("script")
+    assert browser.find(".summary").text.startswith("This model") and len(browser.find_all(".verdicts section")) == 9
+    for width in (390, 1400):
         browser.resize(width, 800)
         assert not browser.scrolls_sideways()
-    shutil.copy(folder / "report.html", tmp_path)
-    browser.driver.get((tmp_path / "report.html").as_uri())
-    assert len(missing()) == 6 and all("only in the run folder" in words for words in missing())
+    browser.find("a[href$='.html#editing']").click()
+    browser.wait_for("This page shows real images", "body")
+
+
+def test_the_report_printed_from_the_run_folder(browser, folder):  # noqa: F811
+    browser.driver.get((folder / "report.html").as_uri())
+    colours = browser.run(
+        "return ['good', 'bad'].map(name => getComputedStyle(document.querySelector(`.${name} .level`)).color)"
+    )
+    pages = pypdf.PdfReader(io.BytesIO(browser.printed())).pages
+    inks, right_edges = set(), []
+
+    def note(operator, operands, matrix, _):
+        if operator == b"rg":
+            inks.add("rgb({}, {}, {})".format(*(round(255 * float(part)) for part in operands)))
+        if operator == b"Do":
+            right_edges.append(matrix[0] + matrix[4])
+
+    text = "".join("".join(page.extract_text(visitor_operand_before=note).split()) for page in pages)
+    text = unicodedata.normalize("NFKC", text).replace("✗", "")  # without ligatures, and the style sheet's sign
+    for row in page_of(folder).select("table tr"):
+        assert "".join(row.text.split()) in text
+    assert len(right_edges) == len(page_of(folder).select("img:not(.graph img)"))
+    assert max(right_edges) < pages[0].mediabox.width - 36  # half an inch
+    assert len(set(colours)) == 2 and set(colours) <= inks
+    assert not any(real_images_in(image.image) for page in pages for image in page.images)
+    # The same search does find them where they are.
+    browser.driver.get((folder / "private" / "real_images.html").as_uri())
+    first = pypdf.PdfReader(io.BytesIO(browser.printed())).pages[0]
+    assert any(real_images_in(image.image) for image in first.images)

@@ -1,43 +1,31 @@
-import json
 import shutil
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from bs4 import BeautifulSoup
+from reports import metrics_of, page_of
 
 import causalgan_jax as cg
-from causalgan_jax import sheets
 from causalgan_jax.evaluation.questions import imposed, observed
 from causalgan_jax.main import main
 from causalgan_jax.report.figures import do_against_given
 
 
-def metrics_of(run):
-    def refuse(constant):
-        raise AssertionError(f"{constant} is not JSON")
-
-    return json.loads((run / "metrics.json").read_text(), parse_constant=refuse)
-
-
-def page_of(run):
-    return BeautifulSoup((run / "report.html").read_text(encoding="utf-8"), "html.parser")
-
-
 def test_an_impossible_condition_leaves_only_the_intervention(tiny_model):
     params = jax.tree.map(np.array, tiny_model.controller_params)
     params["params"]["last"]["bias"][0] = -1000
-    label = tiny_model.labels[0]
-    possible = do_against_given(tiny_model, label)
-    assert do_against_given(tiny_model.replace(controller_params=params), label).height < 0.6 * possible.height
+    assert len(do_against_given(tiny_model, 0, 1.0)) == 2
+    ((caption, _),) = do_against_given(tiny_model.replace(controller_params=params), 0, 1.0)
+    assert "impossible" in caption
 
 
-def test_do_and_given_show_the_same_pictures_unless_the_label_has_causes(tiny_model, monkeypatch):
-    monkeypatch.setattr(sheets, "sheet", lambda rows, captions: np.asarray(rows))
-    labels = {label.name: label for label in tiny_model.labels}
-    np.testing.assert_array_equal(*do_against_given(tiny_model, labels["Male"]))
-    done, given = do_against_given(tiny_model, labels["Mustache"])
+def test_do_and_given_show_the_same_pictures_unless_the_label_has_causes(tiny_model):
+    def rows(name):
+        return [images for _, images in do_against_given(tiny_model, tiny_model.graph.names.index(name), 1.0)]
+
+    np.testing.assert_array_equal(*rows("Male"))
+    done, given = rows("Mustache")
     # Given a mustache all are men, so the men's pictures stay and the women's change.
     is_man = imposed(tiny_model, {}, len(done), seed=1, images=False).labels["Male"] == 1
     np.testing.assert_array_equal((done == given).all((1, 2, 3)), is_man)
@@ -49,6 +37,8 @@ def test_training_ends_with_a_quick_report(tiny_run):
     # The demo's data follows the demo's graph.
     assert metrics["graph_check"]["claims"] == 11 and metrics["graph_check"]["contradicted"] == []
     assert "No judge was trained" in page_of(tiny_run).text and (tiny_run / "figures" / "graph.png").exists()
+    about = " ".join(page_of(tiny_run).find(id="about").text.split())
+    assert "Data: builtin:demo" in about and "(vae) has trained for 6 steps" in about
 
 
 @pytest.mark.slow
@@ -60,7 +50,7 @@ def test_a_full_report_needs_no_weights_and_lasts_until_the_run_changes(tiny_run
     assert "Realism was not measured" in page.text and "Realism was not measured" in capsys.readouterr().err
     (contrast,) = [c for c in metrics["contrasts"] if (c["setting"], c["label"]) == ("Wearing_Lipstick=1", "Male")]
     assert contrast["do"]["1"] == pytest.approx(0.42, abs=0.03) and contrast["given"]["1"] < 0.05
-    assert not page.select("script, link, [href]") and len(page.select("img")) > 15
+    assert not page.select("script, link") and len(page.select("img")) > 15
     assert "realistic pictures" not in metrics["summary"].partition("doubtful")[0].partition("cannot")[0]
 
     cg.train(config, run)
@@ -71,7 +61,7 @@ def test_a_full_report_needs_no_weights_and_lasts_until_the_run_changes(tiny_run
     assert quick["form"] == "quick" and "obedience" in quick and "editing" not in quick
 
 
-def test_a_labels_only_run_is_checked_and_refuses_other_data(config, tmp_path, capsys, monkeypatch):
+def test_a_labels_only_run_is_checked_and_refuses_other_data(config, tmp_path, capsys):
     cause = np.arange(400) % 2
     frame = pd.DataFrame({"<b>x": cause, "y": cause ^ (np.arange(400) % 10 < 2)})
     config.graph, config.gan.steps, config.controller.steps = {"<b>x": [], "y": []}, 0, 100
@@ -87,11 +77,6 @@ def test_a_labels_only_run_is_checked_and_refuses_other_data(config, tmp_path, c
     assert page.select_one(".summary").text.endswith(
         "cannot be trusted for answers about the labels; it draws no images."
     )
-    # The advice can be run as it stands.
-    monkeypatch.chdir(tmp_path)
-    frame.to_csv("labels.csv", index=False)
-    exec(page.select_one("pre").text, {})
-    assert cg.load("with_edge").graph.edges() == [("<b>x", "y")]
     with pytest.raises(cg.RunError, match="different run"):
         cg.evaluate(tmp_path, labels=frame[:300])
 

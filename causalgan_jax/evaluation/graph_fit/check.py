@@ -1,36 +1,54 @@
 """Is the graph wrong? The model's fit to the labels, and the graph's claims that the data contradicts."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Int
 
+from causalgan_jax.controller.inference import completion
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import warn
 from causalgan_jax.evaluation.findings import Numbers
 from causalgan_jax.evaluation.graph_fit import label_fit
-from causalgan_jax.evaluation.graph_fit.cells import CodeTable, binned
+from causalgan_jax.evaluation.graph_fit.cells import CodeTable, Groups, binned
 from causalgan_jax.evaluation.graph_fit.independences import check_independences
-from causalgan_jax.evaluation.graph_fit.marginals import (
-    compare_shapes,
-    histogram,
-    marginal,
-    marginal_distances,
-    withheld,
-)
+from causalgan_jax.evaluation.graph_fit.marginals import Weighted, distance, histogram, largest_gap, marginal
+from causalgan_jax.evaluation.withholding import withheld_codes
 from causalgan_jax.model.definition import Model
 
 MAX_VALUES = 2**21  # a larger table is checked on a random part of its rows
 MAX_LISTED = 20
 SPARSE_NOISE = 0.1
+PREDICTED_ROWS = 4096
+
+Rows = Int[np.ndarray, " some"]
 
 
-def check_fit(model: Model, dataset: Dataset, rows: Int[np.ndarray, " rows"]) -> Numbers:
-    """Checks the graph and the controller against the `rows` that it was fitted to, and warns of a poor shape."""
-    chosen = rows
-    if dataset.groups is not None:
+class _Table(NamedTuple):
+    codes: CodeTable  # NaN where a value is not known
+    people: Groups  # whose each row is
+    weights: label_fit.Weights
+
+    def one_row_each(self, rows: Rows) -> Rows:
+        """One of these rows, at random, for each person among them."""
+        if self.people.max() + 1 == len(self.people):
+            return rows
         shuffled = np.random.default_rng(0).permutation(rows)
-        chosen = np.sort(shuffled[np.unique(dataset.groups[shuffled], return_index=True)[1]])
-    filled_share = float(np.isnan(dataset.codes[rows]).mean())
-    check = check_graph(model, dataset.filled[rows], dataset.filled[chosen], filled_share)
+        return np.sort(shuffled[np.unique(self.people[shuffled], return_index=True)[1]])
+
+    def column(self, index: int, rows: Rows) -> Weighted:
+        """Its size is Kish's effective one, with each person's rows taken together."""
+        totals = np.bincount(self.people[rows], self.weights[rows])
+        return Weighted(self.codes[rows, index], self.weights[rows], float(totals.sum() ** 2 / np.sum(totals**2)))
+
+
+def check_fit(model: Model, dataset: Dataset, rows: Rows) -> Numbers:
+    """Checks the graph and the controller against the `rows` that it was fitted to, and warns of a poor shape."""
+    groups = None if dataset.groups is None else dataset.groups[rows]
+    check = check_graph(
+        model, dataset.codes[rows], filled=dataset.filled[rows], groups=groups, weights=dataset.sampling_weights(rows)
+    )
     if differing := [name for name, entry in check["marginals"].items() if entry["differs"] and "histogram" in entry]:
         warn(
             f"The model's distribution of {', '.join(differing[:8])} differs from the data's by more than "
@@ -40,31 +58,42 @@ def check_fit(model: Model, dataset: Dataset, rows: Int[np.ndarray, " rows"]) ->
 
 
 def check_graph(
-    model: Model, codes: CodeTable, independent: CodeTable | None = None, filled_share: float = 0
+    model: Model,
+    codes: CodeTable,
+    *,
+    filled: CodeTable | None = None,
+    groups: Groups | None = None,
+    weights: label_fit.Weights | None = None,
 ) -> Numbers:
-    """`independent` is one row of each group. `filled_share` is that of the cells which the model itself has filled."""
-    people = codes if independent is None else independent
-    labels, part = model.labels, people
-    if part.size > MAX_VALUES:
-        part = part[np.random.default_rng(0).choice(len(part), MAX_VALUES // len(labels), replace=False)]
-    cells = binned(labels, part, part)
+    """Each label is judged on the rows in which it is known.
+
+    The checks of several labels together use `filled`, which is the table with its gaps drawn from the model.
+    `weights` are sampling weights.
+    """
+    people = np.arange(len(codes)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    table = _Table(codes, people, np.ones(len(codes)) if weights is None else weights)
+    count = int(people.max()) + 1
+    part = (codes if filled is None else filled)[_random_sample(table)]
+    cells = binned(model.labels, part, part)
     noise = label_fit.sampling_noise(cells)
-    verdict = check_independences(model.graph, labels, part)
+    verdict = check_independences(model.graph, model.labels, part)
     return {
         "rows": len(codes),
         "rows_checked": len(part),
-        "groups": len(people) if len(people) < len(codes) else None,
-        "filled_share": filled_share,
+        "groups": count if count < len(codes) else None,
+        "weighted": weights is not None,
+        "filled_share": float(np.isnan(codes).mean()),
         "total_variation": label_fit.total_variation(model, part),
         "counted_total_variation": (
             label_fit.counted_total_variation(model.graph, cells) if _survives_binning(model) else None
         ),
         "sampling_noise": noise,
         "sparse": noise > SPARSE_NOISE,
-        "binned": not all(label.discrete for label in labels),
+        "binned": not all(label.discrete for label in model.labels),
         "marginals_exact": label_fit.is_enumerable(model),
-        "marginals": _marginals(model, codes, people),
+        "marginals": _marginals(model, table),
         "held_out": _held_out(model),
+        "hidden_causes": list(map(list, model.graph.confounded())),
         "claims": verdict.claims,
         "claims_tested": verdict.tested,
         "claims_untestable": verdict.untestable,
@@ -73,21 +102,47 @@ def check_graph(
     }
 
 
-def _marginals(model: Model, codes: CodeTable, people: CodeTable) -> Numbers:
-    rows, weights = label_fit.model_table(model)
-    distances, found = marginal_distances(model.labels, codes, rows, weights), {}
+def _random_sample(table: _Table) -> Rows:
+    """Rows that are independent draws from the population: one for each person, kept in proportion to its weight."""
+    rows = table.one_row_each(np.arange(len(table.codes)))
+    random = np.random.default_rng(1)
+    weights = table.weights[rows]
+    rows = rows[random.random(len(rows)) < weights / weights.max()]
+    most = MAX_VALUES // table.codes.shape[1]
+    return random.choice(rows, most, replace=False) if len(rows) > most else rows
+
+
+def _marginals(model: Model, table: _Table) -> Numbers:
+    drawn, probabilities = label_fit.model_table(model)
+    size = math.inf if label_fit.is_enumerable(model) else len(drawn)
+    found = {}
     for index, label in enumerate(model.labels):
-        own, drawn = codes[:, index], rows[:, index]
-        found[label.name] = {
-            "kind": label.kind,
-            "data": marginal(label, own),
-            "model": marginal(label, drawn, weights),
-            "distance": distances[index],
-            "withheld": withheld(label, people[:, index]),
-            **compare_shapes(own, drawn, weights, len(people), exact=label_fit.is_enumerable(model)),
-            **histogram(label, own, drawn, weights, people[:, index]),
+        known = np.flatnonzero(~np.isnan(table.codes[:, index]))
+        data = table.column(index, known)
+        fitted = Weighted(drawn[:, index], probabilities, size)
+        entry = {"kind": label.kind, "data": marginal(label, data), "model": marginal(label, fitted)}
+        # A label may go missing by the values of others. Its known rows then differ from the whole, and rightly so.
+        if len(known) < len(table.codes) and largest_gap(label, data, fitted).differs:
+            fitted = _predicted(model, table, index, known)
+            entry["model_where_known"] = marginal(label, fitted)
+        people = table.codes[table.one_row_each(known), index]
+        found[label.name] = entry | {
+            "known_rows": len(known),
+            "known_people": len(people),
+            "distance": distance(label, data, fitted),
+            "withheld": withheld_codes(label, table.codes[:, index], table.people),
+            **largest_gap(label, data, fitted)._asdict(),
+            **histogram(label, data, fitted, people),
         }
     return found
+
+
+def _predicted(model: Model, table: _Table, index: int, rows: Rows) -> Weighted:
+    """The model's distribution of a label in these rows, given their other labels."""
+    chances = table.weights[rows] / table.weights[rows].sum()
+    codes = table.codes[np.random.default_rng(0).choice(rows, PREDICTED_ROWS, p=chances)]
+    codes[:, index] = np.nan
+    return Weighted.evenly(completion.filled(model.controller, model.controller_params, codes)[:, index])
 
 
 def _held_out(model: Model) -> Numbers:

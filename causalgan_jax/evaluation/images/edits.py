@@ -70,12 +70,14 @@ def _trial(model: Model, read: Read, real: RealImages, index: int, n: int) -> Tr
 
     new, old = (after[:, index], seen_after[:, index]), (before[:, index], seen_before[:, index])
     measure, effectiveness = scores.f1(label, *new)
+    skills = scores.beside_real(label, new, old)
     numbers = {
         "images": len(places),
         "measure": measure,
         "edited": effectiveness,
         "real": scores.f1(label, *old)[1],
-        "skill": scores.beside_real(label, new, old)["skill"],
+        "skill": skills["skill"],
+        "skill_real": skills["skill_real"],
         "descendants_missed": share_unlike(after, after != before),
         "others_changed": share_unlike(seen_before, after == before),
         "change": pixel_distance(photos, edited),

@@ -40,9 +40,14 @@ def obedience(model: Model, read: Read, real: RealImages, *, per_label: int, max
 
 
 def locality(model: Model, read: Read, *, n: int) -> Finding:
-    """Changes one label at a time, with the latent and all other labels held. Changes are in levels of 255."""
+    """Changes one label at a time, with the latent and all other labels held. Changes are in levels of 255.
+
+    The control is the picture before the change, in which the judge should not see the new value.
+    """
     people = sample(model, n=n, key=jax.random.key(6))
-    images, each, sheets = np.asarray(people.images), {}, []
+    images = np.asarray(people.images)
+    seen_before = read(images)
+    each, sheets = {}, []
     for index, label in enumerate(model.labels[:MAX_LABELS]):
         codes = np.array(people.codes)
         codes[:, index] = another_value(label, codes[:, index])
@@ -55,6 +60,7 @@ def locality(model: Model, read: Read, *, n: int) -> Finding:
             "concentration": float(most.sum() / ranked.sum()) if ranked.any() else None,
             "change_elsewhere": float(rest.mean()),
             "seen": float(scores.agrees(label, codes[:, index], read(changed)[:, index]).mean()),
+            "seen_in_control": float(scores.agrees(label, codes[:, index], seen_before[:, index]).mean()),
         }
         pairs = np.stack([images, changed], axis=1)[: SHOWN // 2 - 1].reshape(-1, *images.shape[1:])
         row = np.concatenate([heat_map(change)[None], np.broadcast_to(pairs, (*pairs.shape[:3], 3))])
