@@ -91,7 +91,7 @@ LOOP = Loop(0, 1, 1)
 
 
 def untrained(preset):
-    """The preset's config, random data of its shapes, and a controller. Digits and one's own data mix kinds of label."""
+    """The preset's config, random data of its shapes, and a controller. The digits' graph mixes kinds of label."""
     config = cg.get_config(preset)
     config.graph = config.graph or cg.get_config("digits").graph
     graph = read_graph(config.graph)

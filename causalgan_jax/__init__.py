@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from causalgan_jax.queries.rendering import render
     from causalgan_jax.queries.samples import Samples, grid
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CausalGanError",

@@ -9,6 +9,7 @@ import numpy as np
 from causalgan_jax.backbones.dinov2 import SIDE, check_side, load_dinov2
 from causalgan_jax.backbones.weights import WeightsError
 from causalgan_jax.data.dataset import Dataset
+from causalgan_jax.errors import TransientError
 from causalgan_jax.evaluation.findings import MAX_LABELS, Embed, Finding, Read
 from causalgan_jax.evaluation.graph_fit.contrasts import largest_contrasts
 from causalgan_jax.evaluation.images import realism
@@ -75,7 +76,7 @@ def measure_fully(
     try:
         network = load_dinov2(dinov2)
         say("Measuring realism, and asking a second judge, in DINOv2 features: this takes the longest")
-    except WeightsError as error:
+    except (WeightsError, TransientError) as error:
         network = None
         result.missing.append(f"Realism was not measured, there is no second judge, and variety is in pixels: {error}")
     embed = functools.partial(network.features, side=side) if network else None

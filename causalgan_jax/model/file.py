@@ -135,14 +135,15 @@ def _shareable(model: Model) -> Model:
 def _from_hub(address: str) -> epath.Path:
     import huggingface_hub
 
+    from causalgan_jax.files.hub import HubRefusal, from_hub
+
     # The hub's own addresses may begin with models/, and end in the file's name.
     name = address.removeprefix(HUB).rstrip("/").removesuffix(f"/{MODEL_FILE}")
     name, _, revision = (name.removeprefix("models/") if name.partition("@")[0].count("/") > 1 else name).partition("@")
     try:
-        return epath.Path(huggingface_hub.hf_hub_download(name, MODEL_FILE, revision=revision or None))
-    except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
-        reason = str(error).strip().partition("\n")[0][:160]
-        raise RunError(f"{address} cannot be fetched ({reason}): check the name, your login and the network.") from None
+        return from_hub(lambda: huggingface_hub.hf_hub_download(name, MODEL_FILE, revision=revision or None), name)
+    except HubRefusal as error:
+        raise RunError(f"{address} cannot be fetched ({error}): check the name and your login.") from None
 
 
 def _model_bytes(model: Model, origin: Json | None = None) -> bytes:

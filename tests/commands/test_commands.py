@@ -184,7 +184,7 @@ def test_query_prints_the_number_alone(tiny_run, tiny_model, capsys):
     assert float(capsys.readouterr().out) == pytest.approx(float(expected), rel=1e-5)
 
 
-def test_sample_writes_the_librarys_samples_as_a_data_set(tiny_run, tiny_model, capsys):
+def test_sample_writes_the_librarys_samples_as_a_data_set(tiny_run, tiny_model, capsys, no_trials):
     assert main(["sample", f"--workdir={tiny_run}", "--do=Mustache=1", "--given=Young=0", "--n=520", "--out=out"]) == 0
     key = jax.random.key(int(re.search(r"--seed=(\d+)", capsys.readouterr().err)[1]))
     expected, table = (

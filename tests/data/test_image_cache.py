@@ -17,10 +17,12 @@ from causalgan_jax.data import cache
 from causalgan_jax.data.cache import cache_folder
 from causalgan_jax.data.images import preparing
 from causalgan_jax.data.images.preparing import ImageReader, Preparation, cached_pixels
+from causalgan_jax.data.images.windows import Window
 from causalgan_jax.errors import CausalGanWarning, DataError, TransientError
 from causalgan_jax.files import paths
 
 SHAPE = Preparation(size=4, crop=None, channels=1)
+AUTO = SHAPE._replace(window=Window("auto"))
 
 
 @pytest.fixture
@@ -47,6 +49,12 @@ def test_a_second_start_decodes_nothing(load, photos, monkeypatch):
     assert second.pixels[:, 0, 0, 0].tolist() == list(range(20))
     assert second.fingerprint == first.fingerprint
     assert sorted(photos.iterdir()) == before
+
+
+def test_a_run_that_has_begun_finds_the_entry_for_which_its_window_was_chosen(tmp_path):
+    first = cached_pixels(numbered(3, lambda at: Image.new("I;16", (4, 4), 100 * at)), tmp_path, AUTO)
+    second = cached_pixels(numbered(3, None), tmp_path, AUTO._replace(window=first.window))
+    assert second.array[:, 0, 0, 0].tolist() == [0, 128, 255]
 
 
 def test_fingerprints_follow_content_and_not_location(load, paint, photos, tmp_path):

@@ -1,6 +1,5 @@
 import json
 
-import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -146,29 +145,3 @@ def test_a_damaged_folder_is_refused_in_one_line(folder, name, content):
         (folder / name).write_text(content)
     with pytest.raises(WeightsError, match=r"\A.*no usable DINOv2 model.*\Z"):
         load_dinov2(str(folder))
-
-
-@pytest.fixture
-def unreachable_hub(monkeypatch):
-    def refuse(url, timeout):
-        raise ConnectionError("no route\nto the hub")
-
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda model, name: None)
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", refuse)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: pytest.fail("began a download"))
-
-
-def test_an_unreachable_hub_is_reported_in_one_line_before_any_download(unreachable_hub):
-    with pytest.raises(WeightsError, match=r"\A.*could not be fetched.*\Z"):
-        load_dinov2("facebook/dinov2-small")
-
-
-def test_cached_weights_need_no_network(unreachable_hub, monkeypatch, folder):
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda model, name: str(folder / name))
-    assert load_dinov2("facebook/dinov2-small").heads == HEADS
-
-
-def test_weights_that_are_not_cached_are_downloaded(unreachable_hub, monkeypatch, folder):
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url, timeout: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda model, name: str(folder / name))
-    assert load_dinov2("facebook/dinov2-small").heads == HEADS

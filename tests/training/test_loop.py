@@ -15,7 +15,7 @@ from etils import epath
 import causalgan_jax as cg
 from causalgan_jax.errors import Interrupted, TransientError
 from causalgan_jax.stage import Stage
-from causalgan_jax.training import devices, feed
+from causalgan_jax.training import devices, feed, progress
 from causalgan_jax.training.checkpoints import Checkpoints
 from causalgan_jax.training.feed import Feed
 from causalgan_jax.training.loop import Job, Loop
@@ -190,3 +190,29 @@ def test_a_signal_saves_and_stops(tmp_path, number):
     with pytest.raises(Interrupted) as stop:
         trainer.run(dataclasses.replace(summing_job(tmp_path, 3), checkpoints=None))
     assert stop.value.unsaved == "sum"
+
+
+def test_a_checkpoint_is_inspected_on_the_main_thread_while_no_call_is_queued(tmp_path, monkeypatch):
+    events, call, add = [], devices.Parallel.__call__, Progress.add
+    monkeypatch.setattr(devices.Parallel, "__call__", lambda *args: (events.append("queued"), call(*args))[1])
+    monkeypatch.setattr(Progress, "add", lambda *args: (events.append("finished"), add(*args)))
+    seen = []
+
+    def inspect(state, step):
+        seen.append((step, threading.current_thread(), events.count("queued") - events.count("finished")))
+        return lambda: None
+
+    loop(tmp_path).run(dataclasses.replace(summing_job(tmp_path, 9), inspect=inspect))
+    assert seen == [(step, threading.main_thread(), 0) for step in (3, 6, 9)]
+
+
+def test_the_progress_bar_begins_after_the_call_that_compiles(tmp_path, monkeypatch, compilations):
+    bars, make = [], progress.tqdm
+
+    def bar(**options):
+        bars.append((options["initial"], len(compilations)))
+        return make(**options)
+
+    monkeypatch.setattr(progress, "tqdm", bar)
+    loop(tmp_path).run(summing_job(tmp_path, 9))
+    assert bars == [(2, len(compilations))]

@@ -68,7 +68,7 @@ def test_every_byte_of_a_checkpoint_is_synced_before_the_old_one_goes(tmp_path, 
     assert tmp_path.stat().st_ino in synced and checkpoints.steps() == [2, 3]
 
 
-def test_no_command_writes_a_picture_over_something_else(tiny_run, tmp_path):
+def test_no_command_writes_a_picture_over_something_else(tiny_run, tmp_path, no_trials):
     theirs = shutil.copy(tiny_run / "figures" / "graph.png", tmp_path / "holiday.png")
     (tmp_path / "mine.csv").write_text("a,b")
     for path in (Path(theirs), tmp_path / "mine.csv"):

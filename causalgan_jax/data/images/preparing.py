@@ -114,18 +114,31 @@ def _fitted(
 def cached_pixels(reader: ImageReader, folder: Path, form: Preparation) -> DecodedImages:
     if form.crop == 148 and Path(reader.location).name == "CelebA-HQ-img" and not form.window.legacy:
         raise DataError("CelebA's crop of 148 would keep only the nose of a CelebAMask-HQ face: set data.crop=None.")
-    count = len(reader.names)
-    entry = cache_entry(folder, _FORMAT, reader.key, content_key(reader.files, folder), count, *form)
+    images = _FORMAT, reader.key, content_key(reader.files, folder), len(reader.names)
+    # A run that has begun asks for the window that was chosen for it, and must find the same entry.
+    form = form._replace(window=_cached_window(cache_entry(folder, *images, form.window), reader, form.window))
+    entry = cache_entry(folder, *images, *form)
     if pixels := _load(entry, reader):
         return pixels
     with building(entry), without_header_warnings():
         if pixels := _load(entry, reader):
             return pixels
-        statistics = functools.partial(_statistics, window=form.window)
-        window = _resolved(form.window, count, lambda at: _attempt(reader, at, form.window, statistics))
         with contextlib.suppress(_FoundColour):
-            return _build(entry, reader, form._replace(window=window))
-        return _build(entry, reader, form._replace(window=window, channels=3))
+            return _build(entry, reader, form)
+        return _build(entry, reader, form._replace(channels=3))
+
+
+def _cached_window(entry: Path, reader: ImageReader, window: Window) -> Window:
+    if window.limits != "auto":
+        return window
+    with contextlib.suppress(OSError, ValueError):
+        return windows.window_from_json(json.loads(entry.with_suffix(".window").read_bytes()))
+    statistics = functools.partial(_statistics, window=window)
+    with building(entry), without_header_warnings():
+        chosen = _resolved(window, len(reader.names), lambda at: _attempt(reader, at, window, statistics))
+        with written_atomically(entry.with_suffix(".window")) as file:
+            file.write(json.dumps(chosen._asdict()).encode())
+    return chosen
 
 
 def _resolved(window: Window, count: int, statistics: Callable[[int], object]) -> Window:
