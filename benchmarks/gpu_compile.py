@@ -108,7 +108,7 @@ def compile_row(name, keep):
 def environment(gpus):
     nvcc = importlib.util.find_spec("nvidia.cuda_nvcc") if importlib.util.find_spec("nvidia") else None
     if nvcc is None:
-        sys.exit("The compiler is missing: pip install -c requirements.txt jax-cuda12-plugin nvidia-cuda-nvcc-cu12")
+        sys.exit("The compiler is missing: install jax-cuda12-plugin, at JAX's version, and nvidia-cuda-nvcc-cu12.")
     folder = next(iter(nvcc.submodule_search_locations))
     return os.environ | {
         "PATH": f"{folder}/bin{os.pathsep}{os.environ['PATH']}",

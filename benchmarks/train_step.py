@@ -38,14 +38,17 @@ def ours(config, dtype, form):
     from causalgan_jax.data.dataset import Dataset, Images
     from causalgan_jax.labels.kinds import Binary
     from causalgan_jax.training import devices, gan_jobs
+    from causalgan_jax.training.loop import Loop
 
     config.gan.update(backbone="", dtype=dtype, convolutions=form)
     graph, (pixels, codes), key = read_graph(config.graph), random_data(config), jax.random.key(0)
     controller = Controller(graph, tuple(map(Binary, graph.names)), config.controller.width)
     dataset = Dataset(controller.labels, codes, Images(pixels, np.arange(ROWS), np.zeros(ROWS, bool), ""), "", {})
     job, _ = gan_jobs.gan_job(config, dataset, cg.Model(controller, jax.jit(controller.init)(key), None))
-    state = devices.replicated(devices.to_host(jax.jit(job.stage.init)(key)))
-    call, count = devices.Parallel(job.stage, key, config.gan.batch_size), config.gan.steps_per_call
+    loop = Loop(config.seed, config.checkpoint_every, config.log_every)
+    state = devices.replicated(loop.initial_state(job))
+    call = loop.parallel(job)
+    count = config.gan.steps_per_call
     data = job.feed.take(0, count, devices.local_positions(config.gan.batch_size))
 
     def steps():
