@@ -4,7 +4,7 @@ python benchmarks/gpu_compile.py [--only NAME ...] [--keep DIR]
 
 It needs `jax-cuda12-plugin`, at JAX's version, and `nvidia-cuda-nvcc-cu12`, but no driver. It prints a table, and exits
 with 1 if anything fails to compile or has a "wide window". A fault in the compiler aborts the process, so each
-row has its own. The weights of ResNet-18 and DINOv2 come from the model hub.
+row has its own. The weights of ResNet-18, DINOv2 and Inception come from the model hub.
 
 The memory leaves out cuDNN's workspace, which only a device can choose.
 """
@@ -39,10 +39,13 @@ ROWS = {
     "demo_vae": ("step demo gan", 1),
     "digits_vae": ("step digits gan", 1),
     "judge_step": ("step celeba judge", 1),
-    "sampler": ("sampler", 1),
-    "edit": ("edit", 1),
+    "sampler": ("sampler celeba", 1),
+    "edit": ("edit celeba", 1),
+    "demo_edit": ("edit demo", 1),
+    "digits_edit": ("edit digits", 1),
     "judge": ("judge", 1),
     "dinov2": ("dinov2", 1),
+    "inception": ("inception", 1),
     "controller_fit": ("controller_fit", 1),
     "controller_inference": ("controller_inference", 1),
 }

@@ -70,6 +70,7 @@ with mock.patch("jax.jit", RECORDER.jit):  # the package's modules keep the func
     from causalgan_jax import planning
     from causalgan_jax.arrays import chunks
     from causalgan_jax.backbones.dinov2 import SIDE, load_dinov2
+    from causalgan_jax.backbones.inception import load_inception
     from causalgan_jax.config import from_flat
     from causalgan_jax.controller.fitting import joint_critic
     from causalgan_jax.controller.model.network import Controller
@@ -130,26 +131,29 @@ def step(preset, stage):
     return [(traced, traced.lower())]
 
 
-def cards_model():
-    config, dataset, model = untrained("celeba")
+def model_with_images(preset):
+    config, dataset, model = untrained(preset)
     config.gan.backbone = ""
     job, model_of = gan_jobs.gan_job(config, dataset, model)
     model = model_of(zeros(LOOP.state_shapes(job)))
-    job, model_of = gan_jobs.encoder_job(config, dataset, model, config.gan.steps)
-    return model_of(zeros(LOOP.state_shapes(job))), dataset
+    if encoder := gan_jobs.encoder_job(config, dataset, model, config.gan.steps):
+        job, model_of = encoder
+        model = model_of(zeros(LOOP.state_shapes(job)))
+    return model, dataset
 
 
-def sampler():
-    model, _ = cards_model()
+def sampler(preset):
+    model, _ = model_with_images(preset)
     with RECORDER.recording(computes=False) as programs, mock.patch("jax.jit", RECORDER.jit):
         cg.sample(model, key=KEY)
     return programs
 
 
-def edit():
-    model, dataset = cards_model()
+def edit(preset):
+    model, dataset = model_with_images(preset)
     with RECORDER.recording(computes=False) as programs, mock.patch("jax.jit", RECORDER.jit):
-        cg.counterfactual(model, cg.encode(model, dataset.images.pixels[:2], refine=1, key=KEY), {"Male": 1}, key=KEY)
+        photos = cg.encode(model, dataset.images.pixels[:2], refine=1, key=KEY)
+        cg.counterfactual(model, photos, {model.labels[0].name: 1}, key=KEY)
     return programs
 
 
@@ -165,6 +169,13 @@ def dinov2():
     network = load_dinov2("facebook/dinov2-small")
     with RECORDER.recording(computes=False) as programs:
         network.features(np.zeros((1, 64, 64, 3), np.uint8), side=SIDE)
+    return programs
+
+
+def inception():
+    network = load_inception("timm/inception_v3.tv_in1k")
+    with RECORDER.recording(computes=False) as programs:
+        network.features(np.zeros((1, 64, 64, 3), np.uint8))
     return programs
 
 

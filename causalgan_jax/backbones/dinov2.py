@@ -13,6 +13,7 @@ import safetensors.numpy
 from jaxtyping import Array, Float, UInt8
 
 from causalgan_jax.arrays.chunks import across_devices
+from causalgan_jax.arrays.resizing import resize
 from causalgan_jax.backbones.weights import WeightsError, fetch
 from causalgan_jax.errors import ConfigError, DataError
 from causalgan_jax.files.paths import StrictPath
@@ -123,8 +124,7 @@ def _tokens(model: Dinov2, images: UInt8[Array, "n h w c"], side: int) -> Float[
 
 
 def _resized_pixels(images: UInt8[Array, "n h w c"], side: int) -> Float[Array, "n side side 3"]:
-    count, _, _, channels = images.shape
-    pixels = jax.image.resize(images.astype(jnp.float32), (count, side, side, channels), "bicubic")
+    pixels = resize(images.astype(jnp.float32), side, "bicubic")
     # The cubic kernel overshoots at edges. A grey channel becomes three by broadcasting.
     return (jnp.clip(pixels, 0, 255) - _PIXEL_MEAN) / _PIXEL_STD
 
@@ -140,7 +140,7 @@ def _embed(outer: Params, pixels: Float[Array, "n side side 3"]) -> Float[Array,
     trained_grid = math.isqrt(positions.shape[1] - 1)
     position_grid = positions[:, 1:].reshape(1, trained_grid, trained_grid, dim)
     # The reference's kernel, which is not Pillow's, and no smoothing.
-    patches += jax.image.resize(position_grid, (1, grid, grid, dim), "bicubic-pytorch", antialias=False)
+    patches += resize(position_grid, grid, "bicubic-pytorch", antialias=False)
 
     class_token = jnp.broadcast_to(outer["embeddings.cls_token"] + positions[:, :1], (count, 1, dim))
     return jnp.concatenate([class_token, patches.reshape(count, grid * grid, dim)], axis=1)
@@ -156,6 +156,8 @@ def _layer(model: Dinov2, weights: Params, tokens: Float[Array, "n tokens dim"])
         for role in ("query", "key", "value")
     )
     attended = jax.nn.dot_product_attention(query, key, value).reshape(rows.shape)
+    # JAX 0.10's GPU compiler fails if it fuses that reshape into the next product.
+    attended = jax.lax.optimization_barrier(attended)
     rows += weights["layer_scale1.lambda1"][None] * _dense(weights, "attention.output.dense", attended)
 
     hidden = _dense(weights, "mlp.fc1", _norm(weights, "norm2", rows, model.epsilon))

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.chunks import across_devices
+from causalgan_jax.arrays.resizing import resize
 from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.backbones.weights import folded, reading_weights
 
@@ -71,7 +72,7 @@ def _features(layers: Layers, pixels: Pixels, is_original: bool) -> Float[Array,
             [convolved(x, f"{block}.branch1x1"), *branches, convolved(pooled, f"{block}.branch_pool")], 3
         )
 
-    x = jax.image.resize(pixels / 127.5 - 1, (len(pixels), SIDE, SIDE, pixels.shape[3]), "linear", antialias=False)
+    x = resize(pixels / 127.5 - 1, SIDE, "linear", antialias=False)
     x = convolved(jnp.broadcast_to(x, (*x.shape[:3], 3)), "Conv2d_1a_3x3", "VALID", 2)
     x = halved(convolved(convolved(x, "Conv2d_2a_3x3", "VALID"), "Conv2d_2b_3x3"))
     x = halved(convolved(convolved(x, "Conv2d_3b_1x1"), "Conv2d_4a_3x3", "VALID"))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from causalgan_jax.arrays.resizing import resize
 from causalgan_jax.arrays.shapes import Pictures
 from causalgan_jax.backbones.weights import folded, reading_weights
 
@@ -42,7 +43,7 @@ def resnet_features(layers: Layers, pictures: Pictures, conv: Any) -> list[Maps]
         return conv.same(x, kernel) + bias
 
     side = min(-(-pictures.shape[1] // STRIDE) * STRIDE, MAX_SIDE)
-    x = jax.image.resize(pictures, (len(pictures), side, side, pictures.shape[3]), "linear")
+    x = resize(pictures, side, "linear")
     x = ((x / 2 + 0.5 - MEAN) / SPREAD).astype(pictures.dtype)
     x, stages = _max_pooled(jax.nn.relu(convolved(x, "conv1", True))), []
     for stage in _STAGES:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-import huggingface_hub
+import huggingface_hub.errors
 from etils import epath
 
 from causalgan_jax.errors import CausalGanError, is_transient

@@ -180,10 +180,5 @@ class Trunk(nn.Module):
         return maps
 
 
-def upsample(maps: Maps) -> Maps:
-    count, height, width, channels = maps.shape
-    return jax.image.resize(maps, (count, 2 * height, 2 * width, channels), "linear")
-
-
 def flatten(maps: Maps) -> Float[Array, "n features"]:
     return maps.reshape(len(maps), -1).astype(jnp.float32)

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from causalgan_jax.arrays.resizing import resize
 from causalgan_jax.arrays.shapes import Pictures, Pixels
 from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.stage import Pmean
@@ -32,11 +32,14 @@ class EffectMaps(NamedTuple):
 
     def of(self, amounts: Float[Array, "n labels"], side: int) -> Heatmaps:
         """For each row, the sum of the labels' maps, weighted by these amounts."""
-        return _resize(jnp.tensordot(amounts, self.sums / self.weights.clip(1e-6), 1), side)
+        return resize(jnp.tensordot(amounts, self.sums / self.weights.clip(1e-6), 1), side, "linear")
 
     def updated(self, changed: Float[Array, "n labels"], change: Heatmaps, pmean: Pmean, batch: int) -> "EffectMaps":
         """`changed` marks each pair's label. `batch` is the number of examples on this device."""
-        totals = jnp.tensordot(changed.T, _resize(change, self.sums.shape[1]), 1), changed.sum(0)[:, None, None, None]
+        totals = (
+            jnp.tensordot(changed.T, resize(change, self.sums.shape[1]), 1, "linear"),
+            changed.sum(0)[:, None, None, None],
+        )
         sums, pairs = (total / batch for total in pmean(totals))
         return EffectMaps(
             self.sums + EMA_RATE * (sums - pairs * self.sums), self.weights + EMA_RATE * pairs * (1 - self.weights)
@@ -70,7 +73,3 @@ def difference(first: Pictures, second: Pictures) -> Heatmaps:
 def blur(maps: Heatmaps) -> Heatmaps:
     window = maps.shape[1] // 16 | 1
     return nn.avg_pool(maps, (window, window), padding="SAME", count_include_pad=False)
-
-
-def _resize(maps: Heatmaps, side: int) -> Heatmaps:
-    return jax.image.resize(maps, (len(maps), side, side, 1), "linear")

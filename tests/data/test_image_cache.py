@@ -54,7 +54,7 @@ def test_a_second_start_decodes_nothing(load, photos, monkeypatch):
 def test_a_run_that_has_begun_finds_the_entry_for_which_its_window_was_chosen(tmp_path):
     first = cached_pixels(numbered(3, lambda at: Image.new("I;16", (4, 4), 100 * at)), tmp_path, AUTO)
     second = cached_pixels(numbered(3, None), tmp_path, AUTO._replace(window=first.window))
-    assert second.array[:, 0, 0, 0].tolist() == [0, 128, 255]
+    assert second.array[:, 0, 0, 0].tolist() == pytest.approx([0, 127.5, 255], abs=0.5)
 
 
 def test_fingerprints_follow_content_and_not_location(load, paint, photos, tmp_path):

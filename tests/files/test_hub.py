@@ -4,7 +4,7 @@ import http.server
 import socket
 import threading
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
 import causalgan_jax as cg

@@ -7,7 +7,8 @@ import pytest
 from flax import traverse_util
 
 import causalgan_jax as cg
-from causalgan_jax.gan.layers import Architecture, upsample
+from causalgan_jax.arrays.resizing import upsample
+from causalgan_jax.gan.layers import Architecture
 from causalgan_jax.gan.networks.vae.autoencoder import Prior, Vae
 from causalgan_jax.gan.networks.vae.critics import Critics
 from causalgan_jax.gan.recipes import choose, recipe_name

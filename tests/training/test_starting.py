@@ -3,7 +3,6 @@
 import logging
 import re
 import time
-import zlib
 
 import jax
 import numpy as np
@@ -11,6 +10,7 @@ import pytest
 
 import causalgan_jax as cg
 from causalgan_jax.arrays import memory
+from causalgan_jax.files.paths import as_path
 from causalgan_jax.main import main
 from causalgan_jax.stage import Stage
 from causalgan_jax.training import costs, preflight, traces
@@ -20,24 +20,26 @@ from causalgan_jax.training.loop import Job, Loop
 LOOP = Loop(0, 1, 1)
 
 
-def test_a_trace_is_made_once_for_each_description_and_again_if_it_is_damaged(tmp_path):
+def test_a_trace_is_made_once_for_each_description_and_again_if_it_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(traces, "as_path", lambda cache: as_path(tmp_path))
     made = []
 
-    def traced(factor, description, x=np.ones(2, np.float32)):  # noqa: B008
+    def traced(factor, description, length=2):
+        x = np.ones(length, np.float32)
+
         def times(x):
             made.append(factor)
             return factor * x
 
-        return traces.traced_once(times, (x,), f"{tmp_path} {description}")(x).tolist()
+        return traces.traced_once(times, (x,), description)(x).tolist()
 
     assert [traced(2, "two"), traced(2, "two"), traced(3, "three")] == [[2, 2], [2, 2], [3, 3]]
-    assert traced(2, "two", np.ones(3, np.float32)) == [2, 2, 2]
+    assert traced(2, "two", length=3) == [2, 2, 2]
     assert made == [2, 3, 2]
 
-    with pytest.MonkeyPatch.context() as patch:
-        decompress = zlib.decompress
-        patch.setattr(traces.zlib, "decompress", lambda content: decompress(content[:-9]))
-        assert traced(2, "two") == [2, 2]
+    for path in (tmp_path / "traces").iterdir():
+        path.write_bytes(path.read_bytes()[:-9])
+    assert traced(2, "two") == [2, 2]
     assert made == [2, 3, 2, 2]
 
 
@@ -59,12 +61,12 @@ def test_a_cost_has_the_memory_of_the_steps_arrays_and_the_time_of_all_steps(mon
 
     def step(state, batch):
         square = jax.numpy.outer(state["x"], state["x"] + batch.step)
-        return {"x": (square @ square).mean(0) / side}, {}
+        return {"x": jax.numpy.sort(square, axis=0)[0]}, {}
 
     job = Job("square", Stage(lambda key: {"x": np.ones(side)}, step), Feed.of_table({"x": np.ones(4)}, 4, 0), 500, 1)
     monkeypatch.setattr(costs, "process_memory", lambda: 0)
     trial = costs.Trial(job, LOOP)
-    assert 1 <= trial.memory / jax.device_count() / (2 * 4 * side**2) < 1.5
+    assert 1 <= trial.memory / jax.device_count() / (4 * side**2) < 2.5  # the square, and perhaps its sorted copy
 
     monkeypatch.setattr(trial, "_timed", lambda count: 0.5 * count)
     assert trial.cost(time.perf_counter()).seconds == pytest.approx(250, abs=1)

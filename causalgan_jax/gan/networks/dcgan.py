@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from causalgan_jax.arrays.resizing import upsample
 from causalgan_jax.arrays.shapes import Features, ImageNoise, Pictures
-from causalgan_jax.gan import layers
 from causalgan_jax.gan.layers import Architecture, BatchNorm, GatedModulation, Maps, Resample, Trunk, Weight, flatten
 from causalgan_jax.gan.network import Generator, Logits, Network
 from causalgan_jax.stage import Pmean
@@ -37,7 +37,7 @@ class DcganGenerator(Generator):
             x = nn.relu(self._conditioned(x, features, f"affine{level}"))
             if skips:
                 to_rgb = Weight((x.shape[-1], arch.channels), name=f"skip{level}")()
-                coarse = layers.upsample(coarse + arch.conv.pointwise(x, to_rgb.astype(arch.dtype)))
+                coarse = upsample(coarse + arch.conv.pointwise(x, to_rgb.astype(arch.dtype)))
             x = Resample(arch, channels, upward=True, use_bias=level == arch.levels - 1, name=f"up{level}")(x)
         x = x + coarse if skips else x
         start = arch.margin[0]

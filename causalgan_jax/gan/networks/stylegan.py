@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from causalgan_jax.arrays.resizing import upsample
 from causalgan_jax.arrays.shapes import Features, ImageNoise, Pictures
-from causalgan_jax.gan.layers import Architecture, GatedModulation, Maps, flatten, upsample
+from causalgan_jax.gan.layers import Architecture, GatedModulation, Maps, flatten
 from causalgan_jax.gan.network import Generator, Logits, Network
 from causalgan_jax.stage import Pmean
 

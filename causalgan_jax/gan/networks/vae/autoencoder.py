@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from causalgan_jax.arrays.resizing import upsample
 from causalgan_jax.arrays.shapes import Features, ImageNoise, Pictures
-from causalgan_jax.gan.layers import Architecture, Maps, flatten, upsample
+from causalgan_jax.gan.layers import Architecture, Maps, flatten
 from causalgan_jax.gan.network import Generator
 from causalgan_jax.gan.networks.vae.layers import (
     RELU_SPREAD,
