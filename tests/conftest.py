@@ -11,7 +11,7 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # Their programs run too briefly to repay full optimisation.
 _FLAGS = "--xla_gpu_deterministic_ops=true --xla_backend_optimization_level=1"
-if importlib.metadata.version("jaxlib").startswith("0.10."):  # as training/compiling.py does for a step
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # its earlier code generator compiles sooner
     _FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _FLAGS)
 # The workers already fill the cores, and idle BLAS threads would spin.

@@ -1,5 +1,7 @@
-"""Refusing at once a size that cannot fit."""
+"""The memory that there is, and refusing at once a size that cannot fit."""
 
+import ctypes
+import platform
 from pathlib import Path
 
 import jax
@@ -28,6 +30,12 @@ def process_memory() -> int:
     """The bytes that this process holds, without the files that it has mapped."""
     memory = psutil.Process().memory_info()
     return memory.rss - getattr(memory, "shared", 0)
+
+
+def release_freed_memory() -> None:
+    """Hands the system what the compiler has freed, which glibc would keep for the life of the process."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _container_limits() -> list[int]:

@@ -25,12 +25,5 @@ def resize(maps: Maps, side: int, method: str, *, antialias: bool = True) -> Map
 
 
 def upsample(maps: Maps) -> Maps:
-    """Twice the side, bilinearly. It needs no product, so it is cheap enough for every level of a generator."""
-    for axis in (1, 2):
-        length = maps.shape[axis]
-        first, last = (jax.lax.index_in_dim(maps, end, axis) for end in (0, -1))
-        padded = jnp.concatenate([first, maps, last], axis)
-        neighbours = (jax.lax.slice_in_dim(padded, start, start + length, axis=axis) for start in (0, 2))
-        halves = [0.75 * maps + 0.25 * neighbour for neighbour in neighbours]
-        maps = jnp.stack(halves, axis + 1).reshape(*maps.shape[:axis], 2 * length, *maps.shape[axis + 1 :])
-    return maps
+    """Squares of twice the side, bilinearly."""
+    return resize(maps, 2 * maps.shape[1], "linear")

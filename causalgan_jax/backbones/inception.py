@@ -72,7 +72,7 @@ def _features(layers: Layers, pixels: Pixels, is_original: bool) -> Float[Array,
             [convolved(x, f"{block}.branch1x1"), *branches, convolved(pooled, f"{block}.branch_pool")], 3
         )
 
-    x = resize(pixels / 127.5 - 1, SIDE, "linear", antialias=False)
+    x = resize(jnp.asarray(pixels) / 127.5 - 1, SIDE, "linear", antialias=False)
     x = convolved(jnp.broadcast_to(x, (*x.shape[:3], 3)), "Conv2d_1a_3x3", "VALID", 2)
     x = halved(convolved(convolved(x, "Conv2d_2a_3x3", "VALID"), "Conv2d_2b_3x3"))
     x = halved(convolved(convolved(x, "Conv2d_3b_1x1"), "Conv2d_4a_3x3", "VALID"))

@@ -36,10 +36,8 @@ class EffectMaps(NamedTuple):
 
     def updated(self, changed: Float[Array, "n labels"], change: Heatmaps, pmean: Pmean, batch: int) -> "EffectMaps":
         """`changed` marks each pair's label. `batch` is the number of examples on this device."""
-        totals = (
-            jnp.tensordot(changed.T, resize(change, self.sums.shape[1]), 1, "linear"),
-            changed.sum(0)[:, None, None, None],
-        )
+        change = resize(change, self.sums.shape[1], "linear")
+        totals = jnp.tensordot(changed.T, change, 1), changed.sum(0)[:, None, None, None]
         sums, pairs = (total / batch for total in pmean(totals))
         return EffectMaps(
             self.sums + EMA_RATE * (sums - pairs * self.sums), self.weights + EMA_RATE * pairs * (1 - self.weights)

@@ -102,7 +102,7 @@ def _cure(source: str) -> str:
     return f"take all noise from {source}, and turn off dropout and batch statistics"
 
 
-def _abduct(image_model: ImageModel, weights: Tree, key: Array, pixels: Pixels, labels: Codes, numbers: Rows) -> Latent:
+def _abduct(image_model: ImageModel, weights: Tree, key: Array, pixels: Pixels, labels: Codes, numbers: Any) -> Latent:
     pictures = rendering.pictures_for(image_model, pixels)
     latent = image_model.abduct(weights, pictures, labels, keys_for(key, numbers))
     return rendering.checked_latent(image_model, "abduct", latent, len(numbers))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax
 
-from causalgan_jax.arrays.memory import process_memory
-from causalgan_jax.training import compiling, devices
+from causalgan_jax.arrays.memory import process_memory, release_freed_memory
+from causalgan_jax.training import devices
 from causalgan_jax.training.feed import CALLS_HELD, prefetch
 from causalgan_jax.training.loop import Job, Loop
 
@@ -35,7 +35,7 @@ class Trial:
         self._call = loop.parallel(job)
         program = self._call.lower(self._state, self._data).compile().memory_analysis()
         assert program is not None
-        compiling.release_memory()
+        release_freed_memory()
         working = program.temp_size_in_bytes + program.output_size_in_bytes - program.alias_size_in_bytes
         call_bytes = sum(array.nbytes for array in jax.tree.leaves(self._data)) // jax.local_device_count()
         loaded_ahead = (CALLS_HELD - 1) * call_bytes

@@ -13,9 +13,10 @@ import orbax.checkpoint as ocp
 from jax import lax
 from jaxtyping import Array, Int
 
+from causalgan_jax.arrays.memory import release_freed_memory
 from causalgan_jax.errors import ConfigError, RunError, TransientError, is_transient
 from causalgan_jax.stage import Batch, Metrics, Stage, Tree, keys_for
-from causalgan_jax.training import compiling, traces
+from causalgan_jax.training import traces
 
 AXIS = "devices"
 MESSAGE_BYTES = 2048
@@ -93,7 +94,7 @@ class Parallel:
         leaves, outcome = program(*arguments)
         if not self._has_run:
             self._has_run = True
-            compiling.release_memory()
+            release_freed_memory()
         return jax.tree.unflatten(jax.tree.structure(state), jax.tree.leaves(leaves)), Outcome(*outcome)
 
     def lower(self, state: Tree, data: Tree) -> jax.stages.Lowered:
@@ -118,9 +119,8 @@ class Parallel:
         leaves, structures = zip(*map(jax.tree.flatten, arguments), strict=True)
         if self._jitted is None:
             traced = traces.traced_once(steps, leaves, self._description) if self._description else steps
-            options = compiling.options()
-            compiling.release_memory()  # of the programs that set the stage up
-            self._jitted = jax.jit(traced, donate_argnums=0, out_shardings=_everywhere(), compiler_options=options)
+            release_freed_memory()  # of the programs that set the stage up
+            self._jitted = jax.jit(traced, donate_argnums=0, out_shardings=_everywhere())
         return self._jitted, leaves
 
 

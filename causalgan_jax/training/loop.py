@@ -13,6 +13,7 @@ import signal
 import threading
 import zlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ from jaxtyping import Array
 
 from causalgan_jax.errors import Interrupted, RunError
 from causalgan_jax.stage import Stage, Tree
-from causalgan_jax.training import compiling, devices
+from causalgan_jax.training import devices
 from causalgan_jax.training.checkpoints import Checkpoints
 from causalgan_jax.training.feed import Feed, prefetch
 from causalgan_jax.training.progress import Progress
@@ -211,9 +212,9 @@ class _Saver(concurrent.futures.ThreadPoolExecutor):
         self._job.publish(state, step)  # afterwards, so that a published model always has a checkpoint
 
 
-def _compiled_init(init: Callable[[Array], Tree]) -> jax.stages.Wrapped:
+def _compiled_init(init: Callable[[Array], Tree]) -> Any:
     # It runs once, and optimising it fully would take as long as compiling the step.
-    return jax.jit(init, compiler_options=compiling.options() | {"xla_backend_optimization_level": 1})
+    return jax.jit(init, compiler_options={"xla_backend_optimization_level": 1})
 
 
 def _require_finite(job: Job, tree: Tree, step: int) -> None:

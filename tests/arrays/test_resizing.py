@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from causalgan_jax.arrays.resizing import resize, upsample
+from causalgan_jax.arrays.resizing import resize
 
 MAPS = np.random.default_rng(0).normal(size=(2, 6, 5, 3)).astype(np.float32)
 
@@ -13,7 +13,3 @@ MAPS = np.random.default_rng(0).normal(size=(2, 6, 5, 3)).astype(np.float32)
 def test_resizing_gives_what_jax_does(side, method, antialias):
     expected = jax.image.resize(MAPS, (2, side, side, 3), method, antialias)
     np.testing.assert_allclose(resize(MAPS, side, method, antialias=antialias), expected, atol=1e-5)
-
-
-def test_upsampling_is_bilinear():
-    np.testing.assert_allclose(upsample(MAPS), jax.image.resize(MAPS, (2, 12, 10, 3), "linear"), atol=1e-6)

@@ -89,7 +89,7 @@ def _dose_gap(basis: Basis, predicted: Matrix, change: Mixture) -> Mask:
 def _gap(scores: Vector, has: Mask, groups: Groups) -> Mask:
     """The most rows, from the lowest score up, of which next to none has a thing that many would have by chance."""
     # A table may be sorted by that very thing, so ties are broken at random.
-    order = np.lexsort([np.random.default_rng(0).permutation(len(scores)), scores.astype(np.float32)])
+    order = np.lexsort((np.random.default_rng(0).permutation(len(scores)), scores.astype(np.float32)))
     people = 1 / np.bincount(groups)[groups[order]]
     found = np.cumsum(people * has[order])
     expected = np.cumsum(people) * found[-1] / people.sum()
@@ -106,7 +106,7 @@ def _example(labels: Sequence[Label], codes: Float[np.ndarray, "rows labels"], g
         if np.isnan(column).any():
             continue
         if label.discrete:
-            commonest = np.bincount(column[gap].astype(int)).argmax()
+            commonest = int(np.bincount(column[gap].astype(int)).argmax())
             traits[f"{label.name}={label.text(commonest)}"] = column == commonest
         else:
             traits[f"a high {label.name}"] = column > np.median(column)
