@@ -27,11 +27,9 @@ SIDE, WIDTH, ROWS = 16, 3, 8
 PIXELS = np.zeros((ROWS, SIDE, SIDE, 3), np.uint8)
 CODES = np.float32(np.arange(ROWS)[:, None] >> np.arange(3)[None] & 1)
 MIXED = Categorical("b", (0, 1, 2)), Continuous("c", 5, 3, 0, 10, Scale.of_column(np.arange(11, dtype=np.float32)))
-# The CPU's special convolutions are known by their barriers.
 FAULTS = {
     "host callback": "callback|is_host_transfer = true",
     "float64": r"[<x]f64>",
-    "barrier": "optimization_barrier",
 }
 
 
@@ -47,7 +45,9 @@ def lowered(function, *arguments):
 
 def faults(program):
     code = re.sub(r"loc\(.*", "", program)
-    return {name for name, pattern in FAULTS.items() if re.search(pattern, code)}
+    found = {name for name, pattern in FAULTS.items() if re.search(pattern, code)}
+    # These are known by their functions' names, which only the locations hold.
+    return found | ({"CPU convolution"} if re.search('loc\\("_cpu_(up|down|same|pointwise)"', program) else set())
 
 
 def primitives(jaxpr):
@@ -106,7 +106,8 @@ def test_the_samplers_and_edits_are_fit_for_an_accelerator(network):
 
 def test_each_fault_is_noticed():
     maps, kernel = np.zeros((1, 4, 4, 3), np.float32), np.zeros((4, 4, 3, 3), np.float32)
-    assert faults(lowered(Architecture(SIDE, 3, WIDTH, convolutions="cpu").conv.up, maps, kernel)) == {"barrier"}
+    up = Architecture(SIDE, 3, WIDTH, convolutions="cpu").conv.up
+    assert faults(lowered(lambda maps: up(maps, kernel), maps)) == {"CPU convolution"}
     with jax.enable_x64():
         assert faults(lowered(lambda x: x.astype(float), maps)) == {"float64"}
     assert faults(jax.jit(lambda x: jax.pure_callback(abs, x, x)).lower(maps).as_text()) == {"host callback"}

@@ -33,6 +33,7 @@ RELEASED = {
     "format1_continuous": None,
     "format2": ({"Smiling": 1}, {"Young": 1}),
     "format3": ({"radius": (4, None)}, {"shape": "bar"}),
+    "format4": ({"radius": (4, None)}, {"shape": "bar"}),
 }
 
 
@@ -82,7 +83,8 @@ def test_a_released_run_trains_on(name, tmp_path):
     folder = shutil.copytree(FIXTURES / name / "run", tmp_path / "run")
     stored = RunFolder(folder).config()
     model, config, data = cg.load(folder), RunFolder(folder).config(), data_of(name)
-    for key in () if name == "format3" else ("controller.rows", "data.flip", "data.fit", "data.group", "data.types"):
+    unset_in_formats_1_and_2 = "controller.rows", "data.flip", "data.fit", "data.group", "data.types"
+    for key in unset_in_formats_1_and_2 if name < "format3" else ():
         config.update_from_flattened_dict({key: SETTINGS[key].default})  # as in the command that began it
     config.gan.network = None
     chex.assert_trees_all_equal(cg.train(config, folder, **data).image_weights, model.image_weights)
