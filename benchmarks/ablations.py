@@ -25,12 +25,12 @@ from causalgan_jax.evaluation.images.realism import Reference
 from causalgan_jax.evaluation.images.unseen import unseen_combinations
 from causalgan_jax.evaluation.images.variety import variety
 from causalgan_jax.evaluation.judge.training import obtain_judge
-from causalgan_jax.gan.networks import NETWORKS
-from causalgan_jax.gan.networks.dcgan import GAIN, SharedCritics
-from causalgan_jax.gan.recipes import RECIPES
-from causalgan_jax.gan.recipes.local import losses, step
-from causalgan_jax.training import gan_jobs
+from causalgan_jax.generators.catalogue import NETWORKS, RECIPES
+from causalgan_jax.generators.gan.local import losses, step
+from causalgan_jax.generators.shared.critics import GAIN, SharedCritics
+from causalgan_jax.training.image_jobs import generator_job
 from causalgan_jax.training.loop import Loop
+from causalgan_jax.training.plan import Plan
 from causalgan_jax.training.run_folder import RunFolder
 
 IMAGES, JUDGE_STEPS = 400, 2500
@@ -89,7 +89,7 @@ def main():
     print(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
     for part in flags.without:
         with WITHOUT[part]:
-            job, model_of = gan_jobs.gan_job(config, dataset, controller)
+            job, model_of = generator_job(config, Plan.of(config).generator, dataset, controller)
             model = model_of(loop.run(dataclasses.replace(job, description=""))[0])  # a patched step is traced anew
         agreement = obedience(model, judge.read, real, per_label=IMAGES, max_real=IMAGES).numbers["mean_agreement"]
         unseen = unseen_combinations(model, judge.read, dataset.codes, n=IMAGES)

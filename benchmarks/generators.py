@@ -24,8 +24,9 @@ from causalgan_jax.evaluation.images import distances
 from causalgan_jax.evaluation.images.obedience import locality, obedience
 from causalgan_jax.evaluation.images.real_images import RealImages
 from causalgan_jax.evaluation.judge.training import obtain_judge
-from causalgan_jax.training import gan_jobs
+from causalgan_jax.training.image_jobs import generator_job
 from causalgan_jax.training.loop import Loop
+from causalgan_jax.training.plan import Plan
 from causalgan_jax.training.run_folder import RunFolder
 
 IMAGES, JUDGE_STEPS = 300, 1500
@@ -62,7 +63,7 @@ def main():
     print("| settings | processor minutes | kernel distance | agreement | spill |\n" + "| --- " * 5 + "|")
     for text in flags.runs:
         config, name, start = configured(text), re.sub(r"\W+", "_", text)[-100:], time.process_time()
-        job, model_of = gan_jobs.gan_job(config, with_few(dataset, flags.images), controller)
+        job, model_of = generator_job(config, Plan.of(config).generator, with_few(dataset, flags.images), controller)
         model = model_of(Loop(config.seed, 500, 100, run.logs / name).run(job)[0])
         minutes = (time.process_time() - start) / 60
         images = np.asarray(cg.sample(model, n=IMAGES, key=jax.random.key(4)).images)

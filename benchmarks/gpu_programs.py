@@ -67,7 +67,7 @@ def zeros(shapes):
 RECORDER = Recorder()
 with mock.patch("jax.jit", RECORDER.jit):  # the package's modules keep the functions that they decorate
     import causalgan_jax as cg
-    from causalgan_jax import planning
+    from causalgan_jax import forecast
     from causalgan_jax.arrays import chunks
     from causalgan_jax.backbones.dinov2 import SIDE, load_dinov2
     from causalgan_jax.backbones.inception import load_inception
@@ -81,9 +81,10 @@ with mock.patch("jax.jit", RECORDER.jit):  # the package's modules keep the func
     from causalgan_jax.labels.encoding import Encoding
     from causalgan_jax.labels.kinds import Binary, Categorical, Continuous
     from causalgan_jax.labels.scale import Scale
-    from causalgan_jax.training import backbone_job, controller_job, devices, gan_jobs
+    from causalgan_jax.training import backbone_job, controller_job, devices, image_jobs
     from causalgan_jax.training.feed import Feed
     from causalgan_jax.training.loop import Job, Loop
+    from causalgan_jax.training.plan import Plan
 
 jax.default_backend = lambda: "gpu"
 chunks.accelerators = jax.devices  # for an accelerator's size of chunk
@@ -119,7 +120,8 @@ def step(preset, stage):
         job = Job(stage, critic, feed, config.controller.steps, controller_job.STEPS_PER_CALL)
     else:
         config.gan.backbone = config.gan.backbone if stage == "gan" else ""
-        job = next(job for job in planning.image_jobs(config, dataset, model, None, LOOP) if job.name == stage)
+        jobs = forecast.planned_jobs(config, Plan.of(config), dataset, model, None, LOOP)
+        job = next(job for job in jobs if job.name == stage)
     data = job.feed.take(0, job.feed.steps_that_fit(job.steps_per_call), devices.local_positions(job.feed.batch_size))
     with mock.patch("jax.pmap", functools.partial(jax.pmap, devices=GPUS)):
         call = LOOP.parallel(job)
@@ -134,10 +136,11 @@ def step(preset, stage):
 def model_with_images(preset):
     config, dataset, model = untrained(preset)
     config.gan.backbone = ""
-    job, model_of = gan_jobs.gan_job(config, dataset, model)
+    plan = Plan.of(config)
+    job, model_of = image_jobs.generator_job(config, plan.generator, dataset, model)
     model = model_of(zeros(LOOP.state_shapes(job)))
-    if encoder := gan_jobs.encoder_job(config, dataset, model, config.gan.steps):
-        job, model_of = encoder
+    if plan.editor:
+        job, model_of = image_jobs.editor_job(config, plan.editor, dataset, model)
         model = model_of(zeros(LOOP.state_shapes(job)))
     return model, dataset
 

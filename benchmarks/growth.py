@@ -11,19 +11,20 @@ import numpy as np
 
 import causalgan_jax as cg
 from causalgan_jax import pipeline, sheets
+from causalgan_jax.arrays.resizing import resize
 from causalgan_jax.evaluation.counterfactuals import encoded
 from causalgan_jax.evaluation.images.real_images import RealImages
-from causalgan_jax.evaluation.judge.training import default_steps, obtain_judge
+from causalgan_jax.evaluation.judge.training import obtain_judge
 from causalgan_jax.evaluation.questions import changed
-from causalgan_jax.image_model import resize
 from causalgan_jax.training.loop import Loop
+from causalgan_jax.training.plan import default_judge_steps
 from causalgan_jax.training.run_folder import RunFolder
 
 PHOTOS, SHOWN = 96, 8
 
 
 def resized(pixels, side):
-    return resize(pixels, side).round().clip(0, 255).astype(np.uint8)
+    return np.asarray(resize(np.float32(pixels), side, "cubic")).round().clip(0, 255).astype(np.uint8)
 
 
 def main():
@@ -33,7 +34,7 @@ def main():
     flags = parser.parse_args()
     source = RunFolder(RunFolder(flags.workdir).config().gan.init_from)
     config, real = source.config(), RealImages.of(pipeline.run_dataset(flags.workdir))
-    steps = config.evaluation.judge_steps or default_steps(config.gan.steps)
+    steps = config.evaluation.judge_steps or default_judge_steps(config.gan.steps)
     judge = obtain_judge(config, pipeline.run_dataset(source.path), steps, source, Loop(config.seed, steps, steps))
     photos, codes = real.pixels[real.held_out[:PHOTOS]], real.codes[real.held_out[:PHOTOS]]
     for name, model in (("source", cg.load(source.path)), ("grown", cg.load(flags.workdir))):

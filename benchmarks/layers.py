@@ -13,16 +13,18 @@ import jax.numpy as jnp
 
 import causalgan_jax as cg
 from causalgan_jax.config import PRESETS
-from causalgan_jax.gan.layers import Architecture
-from causalgan_jax.gan.recipes import choose
+from causalgan_jax.generators.catalogue import NETWORKS, RECIPES
+from causalgan_jax.generators.shared.layers import Architecture
+from causalgan_jax.training.plan import network_and_recipe
 
 BATCH, TURNS = 32, 3
 
 
 def shapes(preset):
     config = cg.get_config(preset)
-    network, recipe = choose(config.gan)
-    form = Architecture(config.data.size, 3, config.gan.width, network.sizes[recipe.conditioning][0])
+    network, recipe = network_and_recipe(config)
+    kernel = NETWORKS[network].sizes[RECIPES[recipe].conditioning].kernel
+    form = Architecture(config.data.size, 3, config.gan.width, kernel)
     for level, pair in enumerate(zip([form.channels, *form.widths[:-1]], form.widths, strict=True)):
         yield form.grid << (form.levels - level), *pair, form.kernel
 

@@ -5,8 +5,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import spectral_norm
 
-from causalgan_jax.gan import layers
-from causalgan_jax.gan.networks.dcgan import GAIN
+from causalgan_jax.generators.shared import layers
+from causalgan_jax.generators.shared.critics import GAIN
 
 
 class GatedModulation(nn.Module):

@@ -7,10 +7,11 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from causalgan_jax.gan import locality
-from causalgan_jax.gan.networks import NETWORKS
-from causalgan_jax.gan.recipes.local import interventions, losses
-from causalgan_jax.gan.recipes.local import step as local
+from causalgan_jax.generators.catalogue import NETWORKS
+from causalgan_jax.generators.gan.local import effect_maps, interventions, losses
+from causalgan_jax.generators.gan.local import step as local
+from causalgan_jax.generators.shared.recipe import LABELER_WEIGHT, LEARNING_RATE
+from causalgan_jax.generators.shared.spill import STRONG_CHANGE
 
 
 class Trainer:
@@ -26,7 +27,7 @@ class Trainer:
         self.ema = copy.deepcopy(self.generator)
         self.context = torch.zeros(labels, labels, device=device)
         self.optimizers = [
-            torch.optim.Adam(network.parameters(), factor * local.LEARNING_RATE, (0.0, 0.99), fused=True)
+            torch.optim.Adam(network.parameters(), factor * LEARNING_RATE, (0.0, 0.99), fused=True)
             for network, factor in ((self.generator, 1), (self.critics, 2))
         ]
         # A compiled graph has one backward for all its inputs, so the networks are compiled apart.
@@ -61,8 +62,8 @@ class Trainer:
         apart = (fake[some].repeat(2, 1, 1, 1) - references).abs().mean(1, keepdim=True) + effects
         mosaic = F.avg_pool2d(apart, window, 1, window // 2).unflatten(0, (2, -1)).amin(0).mean()
         seen, effect = (fake[some] - partners).abs().mean(1, keepdim=True), torch.tensordot(changed, self.maps, 1)
-        spill = (seen / (1 + (F.avg_pool2d(effect, window, 1, window // 2) / losses.STRONG_EFFECT) ** 2)).mean()
-        self.maps = self.maps + locality.EMA_RATE / n * torch.tensordot(changed.T, seen.detach() - effect, 1)
+        spill = (seen / (1 + (F.avg_pool2d(effect, window, 1, window // 2) / STRONG_CHANGE) ** 2)).mean()
+        self.maps = self.maps + effect_maps.EMA_RATE / n * torch.tensordot(changed.T, seen.detach() - effect, 1)
         generator_loss = (
             F.softplus(-score - ordinary * projection).mean()
             + F.softplus(-patches).mean()
@@ -75,7 +76,7 @@ class Trainer:
             + (ordinary / ordinary.mean() * F.softplus(score + projection)).mean()
             + (F.softplus(-real_score) + F.softplus(score)).mean()
             + (F.softplus(-real_patches) + F.softplus(patches)).mean()
-            + local.LABELER_WEIGHT * cross_entropy(labeler + real_labels @ self.context, real_labels)
+            + LABELER_WEIGHT * cross_entropy(labeler + real_labels @ self.context, real_labels)
         )
         generator_loss.backward(inputs=list(self.generator.parameters()), retain_graph=True)
         critics_loss.backward(inputs=list(self.critics.parameters()))

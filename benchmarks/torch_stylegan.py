@@ -8,7 +8,13 @@ from torch import nn
 from torch.nn import functional as F
 from torch_dcgan import GatedModulation
 
-from causalgan_jax.gan.networks.stylegan import LR_MULTIPLIER, MAPPING_MULTIPLIER, RGB_SCALE, SKIP_VARIANCE, STYLE_SCALE
+from causalgan_jax.generators.gan.stylegan import (
+    LR_MULTIPLIER,
+    MAPPING_MULTIPLIER,
+    RGB_SCALE,
+    SKIP_VARIANCE,
+    STYLE_SCALE,
+)
 
 
 class Equalised(nn.Module):

@@ -8,11 +8,12 @@ from torch import nn
 from torch.nn import functional as F
 from torch_dcgan import Critics
 
-from causalgan_jax.gan import residual
-from causalgan_jax.gan.networks import NETWORKS
-from causalgan_jax.gan.networks.vae import autoencoder
-from causalgan_jax.gan.recipes.vae import independence, muon
-from causalgan_jax.gan.recipes.vae import step as recipe
+from causalgan_jax.generators.catalogue import NETWORKS
+from causalgan_jax.generators.shared import residual
+from causalgan_jax.generators.shared.recipe import LABELER_WEIGHT, LEARNING_RATE
+from causalgan_jax.generators.shared.spill import STRONG_CHANGE
+from causalgan_jax.generators.vae import autoencoder, independence, muon
+from causalgan_jax.generators.vae import step as recipe
 
 NOISE = NETWORKS["vae"].sizes["gated"][1]
 
@@ -125,7 +126,7 @@ class Trainer:
         self.momenta = {p: torch.zeros_like(p) for p in hidden}
         self.optimizers = [
             torch.optim.Adam([p for p in self.vae.parameters() if p not in self.momenta], 1e-4, fused=True),
-            torch.optim.Adam(self.critics.parameters(), 2 * recipe.LEARNING_RATE, (0.0, 0.99), fused=True),
+            torch.optim.Adam(self.critics.parameters(), 2 * LEARNING_RATE, (0.0, 0.99), fused=True),
         ]
         torch._functorch.config.donated_buffer = False
         self.draw, self.judge = (torch.compile(net) if compiled else net for net in (self.vae, self.critics))
@@ -157,7 +158,7 @@ class Trainer:
             + recipe.KL_WEIGHT * ((mean**2 + (2 * log_spread).exp()) / 2 - log_spread).sum(1).mean()
             + recipe.INDEPENDENCE_WEIGHT * (self.dependence * covariance).sum()
             + recipe.READING_WEIGHT * cross_entropy(read, labels)
-            + recipe.SPILL_WEIGHT * (edited * change / (1 + (smooth / recipe.STRONG_CHANGE) ** 2)).mean()
+            + recipe.SPILL_WEIGHT * (edited * change / (1 + (smooth / STRONG_CHANGE) ** 2)).mean()
             + recipe.LABEL_WEIGHT * cross_entropy(seen, new)
             + F.softplus(-score - projection).mean()
             + F.softplus(-patches).mean()
@@ -165,7 +166,7 @@ class Trainer:
         critics_loss = (
             (F.softplus(-real_score - real_projection) + F.softplus(score + projection)).mean()
             + (F.softplus(-real_patches) + F.softplus(patches)).mean()
-            + recipe.LABELER_WEIGHT * cross_entropy(labeler + labels @ self.context, labels)
+            + LABELER_WEIGHT * cross_entropy(labeler + labels @ self.context, labels)
         )
         generator_loss.backward(inputs=list(self.vae.parameters()), retain_graph=True)
         critics_loss.backward(inputs=list(self.critics.parameters()))

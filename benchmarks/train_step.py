@@ -18,7 +18,7 @@ import time
 import numpy as np
 
 import causalgan_jax as cg
-from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.generators.shared.layers import Architecture
 from causalgan_jax.graph import read_graph
 
 ROWS = 2048
@@ -37,14 +37,17 @@ def ours(config, dtype, form):
     from causalgan_jax.controller.model.network import Controller
     from causalgan_jax.data.dataset import Dataset, Images
     from causalgan_jax.labels.kinds import Binary
-    from causalgan_jax.training import devices, gan_jobs
+    from causalgan_jax.training import devices
+    from causalgan_jax.training.image_jobs import generator_job
     from causalgan_jax.training.loop import Loop
+    from causalgan_jax.training.plan import Plan
 
     config.gan.update(backbone="", dtype=dtype, convolutions=form)
     graph, (pixels, codes), key = read_graph(config.graph), random_data(config), jax.random.key(0)
     controller = Controller(graph, tuple(map(Binary, graph.names)), config.controller.width)
     dataset = Dataset(controller.labels, codes, Images(pixels, np.arange(ROWS), np.zeros(ROWS, bool), ""), "", {})
-    job, _ = gan_jobs.gan_job(config, dataset, cg.Model(controller, jax.jit(controller.init)(key), None))
+    model = cg.Model(controller, jax.jit(controller.init)(key), None)
+    job, _ = generator_job(config, Plan.of(config).generator, dataset, model)
     loop = Loop(config.seed, config.checkpoint_every, config.log_every)
     state = devices.replicated(loop.initial_state(job))
     call = loop.parallel(job)

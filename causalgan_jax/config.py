@@ -3,7 +3,9 @@
 import dataclasses
 import numbers
 import os
+import runpy
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -44,15 +46,15 @@ SETTINGS = {
     "data.size": Setting(64, int, low=16, high=512),
     "data.crop": Setting(None, int),
     "data.channels": Setting(None, int, choices=(1, 3)),
-    "data.flip": Setting(None, bool),
+    "data.flip": Setting(False, bool),
     "data.cache": Setting("", str),
     "controller.recipe": Setting("default", str, choices=("default", "paper", "paper_clipped")),
-    "controller.rows": Setting(None, str, choices=("all", "train")),
+    "controller.rows": Setting("train", str, choices=("all", "train")),
     "controller.steps": Setting(3000, int),
     "controller.batch_size": Setting(512, int),
     "controller.width": Setting(32, int),
-    "gan.network": Setting(None, str),  # checked against gan.networks.NETWORKS before training
-    "gan.recipe": Setting("default", str),  # and this against gan.recipes.RECIPES
+    "gan.network": Setting(None, str),  # this and the recipe are checked in training/plan.py
+    "gan.recipe": Setting("default", str),
     "gan.init_from": Setting("", str),
     "gan.backbone": Setting("", str),
     "gan.augment": Setting(False, bool),
@@ -68,62 +70,10 @@ SETTINGS = {
     "evaluation.judge_steps": Setting(None, int, low=0),
 }
 
-_CELEBA = {
-    "graph": "celeba",  # the paper's nine labels
-    "data.path": "tfds:celeb_a",
-    "data.crop": 148,  # the paper's 108 cuts off the scalp, and Bald with it
-    "data.fit": "crop",
-    "data.flip": True,  # none of the labels tells left from right
-    "controller.rows": "all",  # as in the paper, so that the label fit can be compared with its figures
-}
-
-# On photographs DCGAN's samples are more realistic than the VAE's, and the VAE's edits are better. So both are trained.
-_PHOTOGRAPHS = {"gan.network": "dcgan", "encoder.network": "vae"}
-_BACKBONE = {"gan.backbone": "timm/resnet18.a1_in1k"}
-
-_ACCELERATOR = {
-    **_CELEBA,
-    **_PHOTOGRAPHS,
-    **_BACKBONE,
-    "gan.width": 96,
-    "gan.learning_rate": 2e-4,  # a third of the recipes' own, for so wide a network
-    "gan.dtype": "bfloat16",
-    "gan.steps_per_call": 50,  # so that the devices do not wait for Python
-    "checkpoint_every": 5000,
-}
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "demo": {
-        "graph": "demo",
-        "data.path": "builtin:demo",
-        "data.size": 32,  # the smallest at which all six labels are easy to see
-        "controller.steps": 2000,
-        "gan.steps": 1500,
-        "gan.width": 16,
-    },
-    "celeba": {**_ACCELERATOR, "gan.steps": 200_000, "gan.batch_size": 256},  # about 300 epochs
-    "celeba_128": {  # it grows from a run of `celeba`, which `gan.init_from` names
-        **_ACCELERATOR,
-        "data.size": 128,
-        "gan.network": "vae",
-        "gan.steps": 50_000,
-        "gan.batch_size": 128,
-    },
-    "celeba_cpu": {**_CELEBA, **_PHOTOGRAPHS, **_BACKBONE, "gan.steps": 11_000, "encoder.steps": 5000},
-    "celeba_paper": {  # the authors' settings
-        **_CELEBA,
-        "controller.recipe": "paper",
-        "controller.steps": 20_000,
-        "controller.batch_size": 64,
-        "gan.recipe": "paper",
-        "gan.steps": 100_000,
-        "gan.batch_size": 64,
-        "gan.width": 64,
-        "gan.steps_per_call": 1,  # a step already updates the generator six times
-    },
-    "digits": {"graph": "thickness -> intensity, digit", "data.size": 28, "gan.steps": 6000},
-    "custom": _PHOTOGRAPHS,
-}
+_PACKAGE = Path(__file__).parent
+# The presets are the files in configs/, which an installation holds inside the package.
+_PRESET_FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+PRESETS = sorted(path.stem for path in _PRESET_FOLDER.glob("*.py"))
 
 
 def get_config(name: str = "demo") -> ConfigDict:
@@ -142,7 +92,8 @@ def get_config(name: str = "demo") -> ConfigDict:
     """
     if name not in PRESETS:
         raise ConfigError(f"Unknown preset {name!r}: {did_you_mean(name, PRESETS)}")
-    return from_flat(PRESETS[name])
+    preset = runpy.run_path(str(_PRESET_FOLDER / f"{name}.py"))
+    return validated(preset["get_config"]())
 
 
 def from_flat(values: Mapping[str, Any]) -> ConfigDict:
@@ -153,7 +104,8 @@ def from_flat(values: Mapping[str, Any]) -> ConfigDict:
         section, _, name = key.rpartition(".")
         if section and section not in config:
             config[section] = ConfigDict(type_safe=False, convert_dict=False)
-        (config[section] if section else config)[name] = values.get(key, setting.default)
+        parent = config[section] if section else config
+        parent[name] = values.get(key, setting.default)
     return config
 
 
@@ -181,12 +133,6 @@ def with_defaults(config: ConfigDict, defaults: Mapping[str, Any]) -> ConfigDict
     return from_flat(values | {key: value for key, value in defaults.items() if values[key] in (None, "")})
 
 
-def resolved(config: ConfigDict) -> ConfigDict:
-    """A copy with the safe defaults filled in. They start as None so that a run from an earlier release can differ."""
-    fit = "crop" if config.data.crop else "pad"
-    return with_defaults(config, {"controller.rows": "train", "data.flip": False, "data.fit": fit})
-
-
 def setting_named(key: str) -> Setting:
     if key not in SETTINGS:
         raise ConfigError(f"Unknown config key {key!r}: {did_you_mean(key, SETTINGS)}")
@@ -197,6 +143,8 @@ def _checked(key: str, value: Any) -> Any:
     setting = setting_named(key)
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if isinstance(value, ConfigDict):  # what a config file's ConfigDict makes of a dict, such as a graph
+        value = value.to_dict()
     if setting.type is object or (value is None and setting.default is None):
         return value
     accepted, wanted = {

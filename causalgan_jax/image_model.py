@@ -3,9 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
-import numpy as np
-from jaxtyping import Array, Float
-from PIL import Image
+from jaxtyping import Array
 
 from causalgan_jax.arrays.shapes import Codes, Latent, Pictures
 from causalgan_jax.stage import Tree
@@ -45,14 +43,20 @@ class ImageModel:
         """Optional: the labels that real images show. Without it, `encode` must be given them all."""
         raise NotImplementedError
 
-    def paste(self, photos: Float[Any, "n large large channels"], before: Pictures, after: Pictures) -> Pictures:
+    def refine_latent(self, weights: Tree, images: Pictures, latent: Latent, labels: Codes, steps: Array) -> Latent:
+        """Optional, for `encode(refine=steps)`: the latent from `abduct`, after so many steps of optimisation."""
+        raise NotImplementedError
+
+    def paste(self, photos: Pictures, before: Pictures, after: Pictures) -> Pictures:
         """Optional: the edited photographs, given the model's images under their factual and their new labels.
 
-        `photos` may be larger than the model's images, and are then NumPy arrays. By default the edit is `after`
-        itself, enlarged if need be, plus the photograph's detail that is finer than the model's pixels.
+        All three have the model's size. By default the edit is `after` itself.
         """
-        side, small = photos.shape[1], after.shape[1]
-        return after if side == small else resize(after, side) + photos - resize(resize(photos, small), side)
+        return after
+
+    def accepts_latent(self, latent: Latent) -> bool:
+        """Optional, for `render`: whether `decode` takes this latent, if its shapes are not `sample_latent`'s."""
+        return False
 
     def config(self) -> dict[str, Any]:
         """What `save` records, as JSON values. By default, the fields of the dataclass."""
@@ -75,14 +79,13 @@ class ImageModel:
     def can_read_labels(self) -> bool:
         return type(self).read_labels is not ImageModel.read_labels
 
+    @property
+    def can_refine(self) -> bool:
+        return type(self).refine_latent is not ImageModel.refine_latent
 
-def resize(images: Float[Any, "n old old channels"], side: int) -> Any:
-    """Bicubic resizing on the host, where a photograph's own size costs no compilation."""
-    planes = np.moveaxis(np.asarray(images, np.float32), -1, 1)
-    result = np.empty((*planes.shape[:2], side, side), np.float32)
-    for place in np.ndindex(planes.shape[:2]):
-        result[place] = np.asarray(Image.fromarray(planes[place]).resize((side, side), Image.Resampling.BICUBIC))
-    return np.moveaxis(result, 1, -1)
+    @property
+    def can_paste(self) -> bool:
+        return type(self).paste is not ImageModel.paste
 
 
 def _as_tuples(value: Any) -> Any:

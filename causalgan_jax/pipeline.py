@@ -1,7 +1,6 @@
 """`train` and `evaluate`: the data, the controller, the GAN, the encoder and the report, in that order."""
 
 import copy
-import dataclasses
 import hashlib
 import numbers
 import os
@@ -11,11 +10,10 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from causalgan_jax import planning
+from causalgan_jax import forecast
 from causalgan_jax.backbones.dinov2 import SIDE, check_side
 from causalgan_jax.backbones.inception import load_inception
-from causalgan_jax.config import resolved, validated, with_defaults
-from causalgan_jax.controller.inference.completion import filled
+from causalgan_jax.config import validated, with_defaults
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.data.load import load_dataset
 from causalgan_jax.errors import ConfigError, Interrupted
@@ -24,10 +22,10 @@ from causalgan_jax.evaluation.graph_fit.check import check_fit
 from causalgan_jax.evaluation.images.fid import fid_scores
 from causalgan_jax.evaluation.images.monitor import Monitor
 from causalgan_jax.evaluation.images.realism import MIN_IMAGES
-from causalgan_jax.evaluation.judge.training import default_steps, obtain_judge, planned_steps
+from causalgan_jax.evaluation.judge.training import obtain_judge
 from causalgan_jax.evaluation.measures import measure_fully, measure_quickly
 from causalgan_jax.files.paths import PathLike
-from causalgan_jax.gan.recipes import choose
+from causalgan_jax.generators.catalogue import RECIPES
 from causalgan_jax.graph import read_graph
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.model.definition import Model
@@ -37,10 +35,11 @@ from causalgan_jax.report.data_summary import summarise
 from causalgan_jax.report.descriptions import describe_graph_check, headline
 from causalgan_jax.report.figures import write_figures, write_graph
 from causalgan_jax.report.page import REPORT_FILE, read_metrics, write_report
-from causalgan_jax.training import controller_job, devices, gan_jobs, preflight
+from causalgan_jax.training import controller_job, devices, image_jobs, preflight
 from causalgan_jax.training.cluster import join_cluster
-from causalgan_jax.training.fine_tuning import source_of
+from causalgan_jax.training.fine_tuning import sources_in
 from causalgan_jax.training.loop import Loop
+from causalgan_jax.training.plan import Plan, default_judge_steps, network_and_recipe
 from causalgan_jax.training.progress import say
 from causalgan_jax.training.run_folder import RunFolder
 
@@ -77,21 +76,22 @@ def train(
         with run.claimed(config, graph, dataset):
             say(summarise(graph, dataset))
             model = _train_controller(config, graph, dataset, run, loop)
-            dataset = _completed(dataset, model)
-            planning.require_room(config, dataset, model, run, loop)
+            dataset = image_jobs.with_filled_gaps(dataset, model)
+            plan = Plan.of(config, run.steps_trained("gan")) if config.gan.steps else Plan()
+            forecast.require_room(config, plan, dataset, model, run, loop)
             check = check_fit(model, dataset, dataset.fitted_rows)
             say(describe_graph_check(check))
             if not run.has_started("gan"):
                 devices.on_first_host(lambda: write_graph(graph, run.figures))
             gan_step = 0
-            if config.gan.steps:
-                model, gan_step = gan_jobs.train_gan(config, dataset, model, run, loop, Monitor(dataset, run).watch)
-                model = gan_jobs.train_encoder(config, dataset, model, gan_step, run, loop)
+            if plan.generator:
+                watch = Monitor(dataset, run).watch
+                model, gan_step = image_jobs.train_images(config, plan, dataset, model, run, loop, watch)
             elif run.has_started("gan"):
                 return load(run.path)
             devices.on_first_host(lambda: run.publish(model, gan_step))
             model = load(run.path)
-            _report_quickly(config, dataset, model, check, run, loop, in_memory=labels is not None)
+            _report_quickly(config, plan, dataset, model, check, run, loop, in_memory=labels is not None)
     return model
 
 
@@ -128,21 +128,23 @@ def evaluate(
     check_side(dinov2_side)
     join_cluster()
     run = RunFolder(workdir)
-    config, model = run.config(), load(workdir)
-    network = load_inception(os.fspath(inception)) if fid and model.image_model else None
-    subject, has_images = _subject(config, run), model.image_model is not None
+    config = run.config()
+    model = load(workdir)
+    has_images = model.image_model is not None
+    network = load_inception(os.fspath(inception)) if fid and has_images else None
+    subject = _subject(config, run)
     dataset = _load(config, model.graph, model, labels, images, with_images=has_images)
     run.require_same_data(dataset)
-    dataset = _completed(dataset, model)
+    dataset = image_jobs.with_filled_gaps(dataset, model)
     judge = None
     if has_images:
-        gan_steps = config.gan.steps or max(run.checkpoints("gan").steps(), default=0)
-        steps = config.evaluation.judge_steps or max(default_steps(gan_steps), 1)
+        generator = run.plan().generator
+        steps = config.evaluation.judge_steps or max(default_judge_steps(generator.steps if generator else 0), 1)
         loop = Loop(config.seed, config.checkpoint_every, config.log_every, run.logs)
         judge = obtain_judge(config, dataset, steps, run, loop)
 
     def report() -> None:
-        found = measure_fully(
+        evaluation = measure_fully(
             model,
             dataset,
             judge,
@@ -154,10 +156,11 @@ def evaluate(
         )
         if network and dataset.images:
             say("Measuring the FID")
-            found.findings["fid"] = Finding(fid_scores(model, dataset.images, network, n=int(fid)))
+            evaluation.findings["fid"] = Finding(fid_scores(model, dataset.images, network, n=int(fid)))
         check = check_fit(model, dataset, dataset.fitted_rows)
-        write_report(run, subject, check, found, write_figures(model, run.figures), in_memory=labels is not None)
-        for reason in found.missing:
+        figures = write_figures(model, run.figures)
+        write_report(run, subject, check, evaluation, figures, in_memory=labels is not None)
+        for reason in evaluation.missing:
             say(reason)
         _announce(run)
 
@@ -169,8 +172,8 @@ def evaluate(
 def run_dataset(workdir: PathLike) -> Dataset:
     """The data that a run was trained on, with its images."""
     run = RunFolder(workdir)
-    config, model = run.config(), load(workdir)
-    dataset = _load(config, model.graph, model, None, None, with_images=True)
+    model = load(workdir)
+    dataset = _load(run.config(), model.graph, model, None, None, with_images=True)
     run.require_same_data(dataset)
     return dataset
 
@@ -179,13 +182,23 @@ def configured(
     config: ConfigDict, graph: Graph, run: RunFolder | None, labels: pd.DataFrame | None = None
 ) -> ConfigDict:
     """The config with its open settings decided: as the `run` has them if it has begun, and otherwise by default."""
-    # This is not in the demo's preset, which is also the default one for other data.
-    config = with_defaults(config, {"data.fit": "crop"} if _is_demo(config, labels) else {})
-    config = resolved(run.resumed(config, graph) if run else config)
+    if run:
+        config = run.with_kept_settings(config)
+    # The demo's drawings fill their square. This is not in its preset, which is also the default one for other data.
+    fit = "crop" if config.data.crop or _is_demo(config, labels) else "pad"
+    config = with_defaults(config, {"data.fit": fit})
     if config.gan.steps and not config.gan.network:
-        generator = source_of(config).generator if config.gan.init_from else choose(config.gan)[0].generator
-        config.gan.network = generator.network
-    return config
+        config.gan.network = _default_network(config)
+    return run.resumed(config, graph) if run else config
+
+
+def _default_network(config: ConfigDict) -> str:
+    """That of `gan.init_from` if the recipe can train it, and otherwise the recipe's own."""
+    network, recipe = network_and_recipe(config)
+    for source in sources_in(config.gan.init_from) if config.gan.init_from else ():
+        if config.gan.recipe == "default" or source.generator.network in RECIPES[recipe].networks:
+            return source.generator.network
+    return network
 
 
 def prepare(
@@ -213,12 +226,17 @@ def _load(
     with_images: bool,
 ) -> Dataset:
     """Loads the data. If the run has a `model` already, its labels and its scans' window are not inferred again."""
-    settings, known = copy.deepcopy(config.data), model.labels if model else ()
+    settings = copy.deepcopy(config.data)
     if model and model.image_model:
         settings.window = model.window
-    rows = resolved(config).controller.rows
     return load_dataset(
-        settings, graph.names, with_images=with_images, labels=labels, images=images, known=known, fit_rows=rows
+        settings,
+        graph.names,
+        with_images=with_images,
+        labels=labels,
+        images=images,
+        known=model.labels if model else (),
+        fit_rows=config.controller.rows,
     )
 
 
@@ -230,18 +248,14 @@ def _train_controller(config: ConfigDict, graph: Graph, dataset: Dataset, run: R
     try:
         return controller_job.train_controller(config, graph, dataset, run, loop)
     except Interrupted as stop:
-        stop.unsaved = stop.unsaved if run.has_started("controller") else "controller"
+        if not run.has_started("controller"):
+            stop.unsaved = "controller"
         raise
-
-
-def _completed(dataset: Dataset, model: Model) -> Dataset:
-    if not np.isnan(dataset.codes).any():
-        return dataset
-    return dataclasses.replace(dataset, completed=filled(model.controller, model.controller_params, dataset.codes))
 
 
 def _report_quickly(
     config: ConfigDict,
+    plan: Plan,
     dataset: Dataset,
     model: Model,
     check: dict[str, Any],
@@ -250,15 +264,15 @@ def _report_quickly(
     *,
     in_memory: bool,
 ) -> None:
-    steps = planned_steps(config)
-    judge = obtain_judge(config, dataset, steps, run, loop) if steps and model.image_model else None
+    judge = obtain_judge(config, dataset, plan.judge_steps, run, loop) if plan.judge_steps else None
 
     def report() -> None:
-        figures, subject = write_figures(model, run.figures), _subject(config, run)
+        figures = write_figures(model, run.figures)
+        subject = _subject(config, run)
         # An existing report on this model may be a full one, which the quick one must not replace.
         if read_metrics(run).get("subject") != subject:
-            found = measure_quickly(model, dataset, judge, flip=config.data.flip)
-            write_report(run, subject, check, found, figures, in_memory=in_memory)
+            evaluation = measure_quickly(model, dataset, judge, flip=config.data.flip)
+            write_report(run, subject, check, evaluation, figures, in_memory=in_memory)
         _announce(run)
 
     devices.on_first_host(report)

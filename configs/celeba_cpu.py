@@ -2,8 +2,28 @@
 
 from ml_collections import ConfigDict
 
-import causalgan_jax as cg
-
 
 def get_config() -> ConfigDict:
-    return cg.get_config("celeba_cpu")  # docs/training.md lists its settings, and custom.py shows how to change them
+    config = ConfigDict()
+    config.graph = "celeba"  # the paper's nine labels
+
+    config.data = ConfigDict()
+    config.data.path = "tfds:celeb_a"
+    config.data.size = 64
+    config.data.crop = 148  # the paper's 108 cuts off the scalp, and Bald with it
+    config.data.fit = "crop"
+    config.data.flip = True  # none of the labels tells left from right
+
+    config.controller = ConfigDict()
+    config.controller.rows = "all"  # as in the paper, so that the label fit can be compared with its figures
+
+    config.gan = ConfigDict()
+    config.gan.steps = 11_000
+    config.gan.batch_size = 32
+    config.gan.width = 24
+    config.gan.backbone = "timm/resnet18.a1_in1k"
+
+    config.encoder = ConfigDict()
+    config.encoder.network = "vae"  # a VAE edits photographs better, and a DCGAN beside it draws better samples
+    config.encoder.steps = 5000
+    return config

@@ -1,17 +1,23 @@
-"""A template for your own data. Copy it, change the first three settings, and run `causalgan check`."""
+"""A template for your own data. Copy it, fill in the three empty settings, and run `causalgan check`."""
 
 from ml_collections import ConfigDict
 
-import causalgan_jax as cg
-
 
 def get_config() -> ConfigDict:
-    config = cg.get_config("custom")
-    config.data.labels = "labels.csv"  # a column of file names, and one for each label
-    config.data.images = "images"  # a folder or a zip
-    config.graph = "Cause -> Effect, Unrelated"  # names of columns
+    config = ConfigDict()
+    config.graph = ""  # in the names of your columns, such as "Cause -> Effect, Unrelated"
 
+    config.data = ConfigDict()
+    config.data.labels = ""  # a table with a column of file names, and a column for each label
+    config.data.images = ""  # a folder or a zip
     config.data.size = 64
     config.data.flip = False  # True mirrors half the images, if left and right do not matter
+
+    config.gan = ConfigDict()
     config.gan.steps = 10_000  # raise it later to train on
+    config.gan.batch_size = 32
+    config.gan.width = 24
+
+    config.encoder = ConfigDict()
+    config.encoder.network = "vae"  # a VAE edits photographs better, and a DCGAN beside it draws better samples
     return config

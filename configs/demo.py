@@ -2,8 +2,20 @@
 
 from ml_collections import ConfigDict
 
-import causalgan_jax as cg
-
 
 def get_config() -> ConfigDict:
-    return cg.get_config("demo")  # docs/training.md lists its settings, and custom.py shows how to change them
+    config = ConfigDict()
+    config.graph = "demo"
+
+    config.data = ConfigDict()
+    config.data.path = "builtin:demo"
+    config.data.size = 32  # the smallest at which all six labels are easy to see
+
+    config.controller = ConfigDict()
+    config.controller.steps = 2000
+
+    config.gan = ConfigDict()
+    config.gan.steps = 1500
+    config.gan.batch_size = 32
+    config.gan.width = 16
+    return config

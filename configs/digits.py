@@ -2,8 +2,16 @@
 
 from ml_collections import ConfigDict
 
-import causalgan_jax as cg
-
 
 def get_config() -> ConfigDict:
-    return cg.get_config("digits")  # docs/training.md lists its settings, and custom.py shows how to change them
+    config = ConfigDict()
+    config.graph = "thickness -> intensity, digit"
+
+    config.data = ConfigDict()
+    config.data.size = 28
+
+    config.gan = ConfigDict()
+    config.gan.steps = 6000
+    config.gan.batch_size = 32
+    config.gan.width = 24
+    return config

@@ -66,7 +66,7 @@ def seeded_keys(monkeypatch):
 @pytest.fixture
 def no_trials(monkeypatch):
     """For tests of how `check` reads data, which need not compile a preset's networks."""
-    monkeypatch.setattr("causalgan_jax.planning.costs", lambda *_: ())
+    monkeypatch.setattr("causalgan_jax.forecast.costs", lambda *_: ())
 
 
 @pytest.fixture

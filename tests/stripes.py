@@ -10,7 +10,7 @@ import numpy as np
 from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.data.dataset import Dataset, Images
 from causalgan_jax.evaluation.judge.network import Classifier, Judge
-from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.generators.shared.layers import Architecture
 from causalgan_jax.graph import read_graph
 from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels.encoding import Encoding

@@ -12,14 +12,16 @@ from known_models import random_model
 import causalgan_jax as cg
 from causalgan_jax.config import PRESETS
 from causalgan_jax.data.dataset import Dataset, Images
-from causalgan_jax.gan.encoder import encoder_for
-from causalgan_jax.gan.image_model import Gan
-from causalgan_jax.gan.layers import Architecture
-from causalgan_jax.gan.networks import NETWORKS
+from causalgan_jax.generators.catalogue import NETWORKS
+from causalgan_jax.generators.gan.encoder import encoder_for
+from causalgan_jax.generators.gan.model import Gan
+from causalgan_jax.generators.shared.layers import Architecture
+from causalgan_jax.generators.vae.model import Vae
 from causalgan_jax.labels.kinds import Categorical, Continuous
 from causalgan_jax.labels.scale import Scale
 from causalgan_jax.training import devices
-from causalgan_jax.training.gan_jobs import gan_job
+from causalgan_jax.training.image_jobs import generator_job
+from causalgan_jax.training.plan import Plan, network_and_recipe
 
 KEY = jax.random.key(0)
 # No other test has this width, so none shares a trace that was made for another back end.
@@ -58,9 +60,12 @@ def primitives(jaxpr):
 
 def distinct_presets():
     """The first preset of each set whose steps differ only in sizes, rates and mirroring."""
-    keys = "network", "recipe", "augment", "dtype", "convolutions", "backbone"
+
+    def kind(config):
+        return network_and_recipe(config), config.gan.augment, config.gan.dtype, config.gan.backbone
+
     names = [name for name in reversed(PRESETS) if name != "celeba_cpu"]  # it is `celeba` in float32
-    return {tuple(cg.get_config(name).gan[key] for key in keys): name for name in names}.values()
+    return {kind(cg.get_config(name)): name for name in names}.values()
 
 
 @pytest.mark.parametrize("preset", distinct_presets())
@@ -70,7 +75,7 @@ def test_a_presets_call_is_fit_for_an_accelerator(preset, resnet_folder):
     config.gan.update(width=WIDTH, batch_size=ROWS, backbone=config.gan.backbone and str(resnet_folder))
     model = random_model("a -> b -> c", kinds=() if is_binary else MIXED)
     dataset = Dataset(model.labels, CODES, Images(PIXELS, np.arange(ROWS), np.zeros(ROWS, bool), ""), "", {})
-    job, _ = gan_job(config, dataset, model)
+    job, _ = generator_job(config, Plan.of(config).generator, dataset, model)
     call, data = devices.Parallel(job.stage, KEY, ROWS), job.feed.take(0, 2, devices.local_positions(ROWS))
     steps, state = jax.jit(lambda state, data: call(state, data, 0, 2, 0)), jax.eval_shape(job.stage.init, KEY)
     program = lowered(steps, state, data)
@@ -78,19 +83,19 @@ def test_a_presets_call_is_fit_for_an_accelerator(preset, resnet_folder):
     assert re.search(r"stablehlo\.convolution.*x(\w+)>", program)[1] == config.gan.dtype.replace("loat", "")
     # A GPU waits for the host at each of these: the traced count of steps, and the controller's choice of a kind.
     used = collections.Counter(primitives(steps.trace(state, data).jaxpr.jaxpr))
-    assert (used["while"], used["cond"]) == (1, int(not is_binary and config.gan.network == "dcgan"))
+    assert (used["while"], used["cond"]) == (1, int(not is_binary and network_and_recipe(config)[0] == "dcgan"))
 
 
 @pytest.mark.parametrize("network", NETWORKS)
 def test_the_samplers_and_edits_are_fit_for_an_accelerator(network):
     model, (kernel, noise) = random_model("a -> b -> c", kinds=MIXED), NETWORKS[network].sizes["gated"]
     generator = NETWORKS[network].generator(Architecture(SIDE, 3, WIDTH, kernel), model.labels, noise, "gated")
-    gan = Gan.of(generator) if network == "vae" else Gan(generator, encoder_for(generator))
+    gan = Vae(generator) if network == "vae" else Gan(generator, encoder_for(generator))
 
     def init():
         return {
             "generator": generator.init(KEY, np.zeros((1, noise)), np.zeros((1, generator.encoding.width))),
-            "encoder": gan.encoder and gan.encoder.init(KEY, np.float32(PIXELS), jax.numpy.zeros_like),
+            "encoder": encoder_for(generator).init(KEY, np.float32(PIXELS), jax.numpy.zeros_like),
         }
 
     def questions(weights, key, pixels):

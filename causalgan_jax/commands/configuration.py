@@ -34,7 +34,7 @@ def parse_overrides(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     for at in reversed(range(len(words) - 1)):  # absl alone would not take a boolean's value after a space
         if re.fullmatch(r"--config\.[^=]*", words[at]) and words[at + 1].lower() in ("true", "false"):
             words[at] += f"={words.pop(at + 1)}"
-    keys = [found[1] for word in words if (found := re.match(r"--?(?:no)?config\.([^=]*)", word))]
+    keys = [match[1] for word in words if (match := re.match(r"--?(?:no)?config\.([^=]*)", word))]
     # config_flags parses a flag as the type of the value that it replaces, which may be None or a whole graph.
     template = from_flat({key: False if setting_named(key).type is bool else "" for key in keys})
     values = FlagValues()

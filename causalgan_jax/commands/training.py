@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from ml_collections import ConfigDict
 
-from causalgan_jax import pipeline, planning, sheets
+from causalgan_jax import forecast, pipeline, sheets
 from causalgan_jax.commands.configuration import overridden
 from causalgan_jax.data.cache import MAX_BYTES, cache_folder, cache_size
 from causalgan_jax.files.paths import as_path
@@ -21,7 +21,8 @@ def train(flags: SimpleNamespace) -> None:
 
 
 def check(flags: SimpleNamespace) -> None:
-    config, run = _config(flags), RunFolder(flags.workdir) if flags.workdir else None
+    config = _config(flags)
+    run = RunFolder(flags.workdir) if flags.workdir else None
     graph = read_graph(config.graph)
     config = pipeline.configured(config, graph, run)
     dataset = pipeline.prepare(config, graph, run=run)
@@ -36,7 +37,7 @@ def check(flags: SimpleNamespace) -> None:
         run.require_same_data(dataset)
     print("Each stage on this machine, with its time and memory:", flush=True)
     with devices.explained_failures("The trial", "lower gan.batch_size, gan.width or data.size"):
-        for cost in planning.costs(config, graph, dataset, run):
+        for cost in forecast.costs(config, graph, dataset, run):
             print(cost, flush=True)
 
 

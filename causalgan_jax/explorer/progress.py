@@ -9,16 +9,17 @@ def describe_unfinished(workdir: str) -> str:
     """Empty if the training is complete, or the model is not a run's."""
     if workdir.startswith(HUB) or workdir.endswith(".safetensors") or not (run := RunFolder(workdir)).exists():
         return ""
-    config = run.config()
+    plan = run.plan()
     origin = read_model(run.path / MODEL_FILE)[1].get("origin") or {}
-    if "reached" not in origin or not config.gan.steps:
+    if "reached" not in origin or plan.generator is None or not run.config().gan.steps:
         return ""
     step, can_edit = origin["reached"]
     if not step:
         state = "This run's images are still to be trained, so the page shows its labels alone."
-    elif step < config.gan.steps:
-        state = f"This run's images are not fully trained: these are from step {step:,} of {config.gan.steps:,}."
-    elif not can_edit and config.encoder.steps != 0:
+    elif step < plan.generator.steps:
+        total = plan.generator.steps
+        state = f"This run's images are not fully trained: these are from step {step:,} of {total:,}."
+    elif plan.editor and not can_edit:
         state = "This run's encoder is still to be trained, so the page takes no photograph yet."
     else:
         return ""

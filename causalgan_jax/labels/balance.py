@@ -16,12 +16,14 @@ def balanced_rows(labels: tuple[Label, ...], codes: Float[np.ndarray, "rows labe
     """
     weights = np.zeros(len(codes))
     for label, column in zip(labels, codes.T, strict=True):
-        own, known = np.ones(len(codes)), ~np.isnan(column)
+        label_weights = np.ones(len(codes))
         if label.discrete:
+            known = ~np.isnan(column)
             _, value, counts = np.unique(column[known], return_inverse=True, return_counts=True)
-            own[known] = known.sum() / (len(counts) * counts[value])
-        weights += own
-    return np.repeat(np.arange(len(codes)), np.round(weights / weights.min()).clip(1, MAX_REPEATS).astype(int))
+            label_weights[known] = known.sum() / (len(counts) * counts[value])
+        weights += label_weights
+    repeats = np.round(weights / weights.min()).clip(1, MAX_REPEATS).astype(int)
+    return np.repeat(np.arange(len(codes)), repeats)
 
 
 def weighted_rows(weights: Float[np.ndarray, " rows"], size: int) -> Int[np.ndarray, " size"]:
@@ -30,5 +32,5 @@ def weighted_rows(weights: Float[np.ndarray, " rows"], size: int) -> Int[np.ndar
     >>> weighted_rows(np.array([0.5, 0.0, 1.5]), 4).tolist()
     [0, 2, 2, 2]
     """
-    reached = np.cumsum(weights, dtype=float)
-    return np.searchsorted(reached, (np.arange(size) + 0.5) / size * reached[-1])
+    cumulative = np.cumsum(weights, dtype=float)
+    return np.searchsorted(cumulative, (np.arange(size) + 0.5) / size * cumulative[-1])

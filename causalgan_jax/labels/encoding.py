@@ -49,8 +49,8 @@ class Encoding:
     def features(self, codes: Float[ArrayLike, "n labels"]) -> Float[Array, "n features"]:
         columns = jnp.asarray(codes)[:, self.owner]
         category = np.arange(self.width) - self.first[self.owner]
-        mean, spread = self._scales[:, None, self.owner]
-        return jnp.where(self._one_hot[None], columns == category[None], (columns - mean) / spread)
+        mean, std = self._scales[:, None, self.owner]
+        return jnp.where(self._one_hot[None], columns == category[None], (columns - mean) / std)
 
     def nll(self, outputs: Float[Array, "n features"], codes: Float[ArrayLike, "n labels"]) -> Float[Array, "n labels"]:
         """The cross-entropy of each label under a network's outputs.
@@ -76,12 +76,16 @@ class Encoding:
     def predict(self, outputs: Float[ArrayLike, "n features"]) -> Float[Array, "n labels"]:
         """The likeliest codes under a network's outputs."""
         outputs = jnp.asarray(outputs)
-        mean, spread = self._scales[:, None]
+        mean, std = self._scales[:, None]
         leading = outputs[:, self.first]
-        codes = jnp.where(self.discrete[None, self.first], leading > 0, mean + spread * leading)
+        codes = jnp.where(self.discrete[None, self.first], leading > 0, mean + std * leading)
         for label, span in self._categories():
             codes = codes.at[:, label].set(jnp.argmax(outputs[:, span], axis=1).astype(codes.dtype))
         return codes
+
+    def known_or_predicted(self, outputs: Features, data: Mapping[str, Array]) -> Codes:
+        """A batch's `codes` where they are `known`, and elsewhere the likeliest ones under a network's outputs."""
+        return jnp.where(data["known"] > 0, data["codes"], self.predict(jax.lax.stop_gradient(outputs)))
 
     def random_codes(self, key: Array, mean_features: Float[Array, " features"]) -> Float[Array, " labels"]:
         """A random value for every label, for an intervention.

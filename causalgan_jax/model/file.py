@@ -15,7 +15,7 @@ from causalgan_jax.data.images.windows import window_from_json
 from causalgan_jax.errors import RunError, warn
 from causalgan_jax.files.paths import PathLike, as_path
 from causalgan_jax.files.whole import write_whole
-from causalgan_jax.gan.image_model import Gan
+from causalgan_jax.generators import catalogue
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels import kinds
@@ -25,6 +25,7 @@ from causalgan_jax.model.card import write_card
 from causalgan_jax.model.definition import Model
 from causalgan_jax.model.migrations import MODEL_FILE, RECORD_FILE
 from causalgan_jax.model.migrations.controller import shareable
+from causalgan_jax.model.migrations.gan import with_coarse_labels
 from causalgan_jax.model.migrations.header import Json, current_model, with_fitted_rows
 from causalgan_jax.model.pooling import pooled
 from causalgan_jax.stage import Tree
@@ -93,8 +94,11 @@ def load(folder: PathLike, *, image_models: Iterable[type[ImageModel]] = ()) -> 
     arrays, header = read_model(path)
     if header["format"] == 2 and (record := path.parent / RECORD_FILE).exists():
         header = with_fitted_rows(header, record.read_bytes())
-    parents, confounders = (tuple(map(tuple, header["graph"][key])) for key in ("parents", "confounders"))
-    graph = Graph(tuple(header["graph"]["names"]), parents, confounders)
+    graph = Graph(
+        tuple(header["graph"]["names"]),
+        tuple(map(tuple, header["graph"]["parents"])),
+        tuple(map(tuple, header["graph"]["confounders"])),
+    )
     labels = tuple(map(kinds.from_json, header["labels"]))
     image_model, image_weights = _read_image_model(header["image_model"], arrays["image_model"], image_models)
     return Model(
@@ -126,9 +130,8 @@ def _shareable(model: Model) -> Model:
     """Without the exact extremes and rare values that the labels of formats 1 and 2 held."""
     controller, weights = shareable(model.controller, model.controller_params)
     image_model = model.image_model
-    if isinstance(image_model, Gan):
-        generator = image_model.generator.clone(labels=tuple(map(kinds.coarsened, image_model.generator.labels)))
-        image_model = dataclasses.replace(image_model, generator=generator)
+    if isinstance(image_model, catalogue.BuiltIn):
+        image_model = catalogue.from_config(with_coarse_labels(image_model.config()))
     return model.replace(controller=controller, controller_params=weights, image_model=image_model)
 
 
@@ -139,7 +142,9 @@ def _from_hub(address: str) -> epath.Path:
 
     # The hub's own addresses may begin with models/, and end in the file's name.
     name = address.removeprefix(HUB).rstrip("/").removesuffix(f"/{MODEL_FILE}")
-    name, _, revision = (name.removeprefix("models/") if name.partition("@")[0].count("/") > 1 else name).partition("@")
+    name, _, revision = name.partition("@")
+    if name.count("/") > 1:
+        name = name.removeprefix("models/")
     try:
         return from_hub(lambda: huggingface_hub.hf_hub_download(name, MODEL_FILE, revision=revision or None), name)
     except HubRefusal as error:
@@ -177,7 +182,9 @@ def _model_bytes(model: Model, origin: Json | None = None) -> bytes:
 
 
 def _describe_image_model(image_model: ImageModel) -> Json:
-    """The built-in GAN has no name, so that no class of a user's can be taken for it."""
+    """A built-in model has no name, so that no class of a user's can be taken for it."""
+    if isinstance(image_model, catalogue.BuiltIn):
+        return {"name": None, "config": image_model.config()}
     cls = type(image_model)
     try:
         config = json.loads(json.dumps(image_model.config()))
@@ -186,7 +193,7 @@ def _describe_image_model(image_model: ImageModel) -> Json:
         raise RunError(f"{cls.__name__} cannot be saved ({error}): define config and from_config for it.") from None
     if vars(restored) != vars(image_model) and cls.config is ImageModel.config:
         raise RunError(f"{cls.__name__} would not load as it is: make it a dataclass, or define its config.")
-    return {"name": None if isinstance(image_model, Gan) else cls.__name__, "config": config}
+    return {"name": cls.__name__, "config": config}
 
 
 def _read_image_model(
@@ -194,8 +201,11 @@ def _read_image_model(
 ) -> tuple[ImageModel | None, Tree]:
     if described is None:
         return None, None
-    known: dict[str | None, type[ImageModel]] = {None: Gan, **{cls.__name__: cls for cls in classes}}
-    if (name := described["name"]) not in known:
+    name = described["name"]
+    if name is None:
+        return catalogue.from_config(described["config"]), jax.device_put(weights)
+    known = {cls.__name__: cls for cls in classes}
+    if name not in known:
         raise RunError(f"This model draws with a class called {name!r}: import it, and pass it in image_models=[...].")
     image_model = known[name].from_config(described["config"])
     if (template := image_model.weights_like()) is not None:

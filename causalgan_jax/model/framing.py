@@ -1,4 +1,4 @@
-"""Scales photographs to the model's input, and pastes edits back into them at full size."""
+"""Scales photographs to the model's input, and enlarges edits back onto them."""
 
 import os
 from collections.abc import Iterable
@@ -14,9 +14,12 @@ from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.data.images.decoding import Box, crop_box, fit_image, open_photograph, reduced_strip, to_8_bits
 from causalgan_jax.data.images.windows import brightened
 from causalgan_jax.errors import QueryError
+from causalgan_jax.generators.shared import residual
 from causalgan_jax.model.definition import Model
 
 FEATHER = 1 / 16  # an edit fades out over this share of the crop's side, at edges that lie inside the photograph
+
+Levels = Float[np.ndarray, "side side channels"]  # on the scale of 0 to 255
 
 
 def photo_format(model: Model, photo: Image.Image | None = None) -> dict[str, Any]:
@@ -26,10 +29,11 @@ def photo_format(model: Model, photo: Image.Image | None = None) -> dict[str, An
     """
     if model.image_model is None or not model.can_edit:
         raise QueryError(
-            "This model has no encoder: train it on with gan.steps and encoder.steps above 0, "
-            "or give your ImageModel an abduct method."
+            "This model has no encoder, which is trained after the generator: let the training finish, with gan.steps "
+            "and encoder.steps above 0. An ImageModel of your own needs an abduct method."
         )
-    (size, _, channels), crop = model.image_model.shape, model.crop
+    size, _, channels = model.image_model.shape
+    crop = model.crop
     if photo and crop and model.source_side:
         crop = max(crop, round(crop * min(photo.size) / model.source_side))
     return {"size": size, "crop": crop, "channels": channels, "window": model.window, "fit": model.fit}
@@ -69,28 +73,51 @@ def framed_all(model: Model, photos: Any) -> Pixels:
 
 
 def at_full_size(model: Model, photo: Image.Image, before: ArrayLike, after: ArrayLike) -> Image.Image:
-    """The photograph, with the change pasted into it. `before` and `after` are uint8 images of the model's size."""
-    assert model.image_model is not None
+    """The photograph with a change enlarged onto it. `before` and `after` are uint8 images of the model's size."""
     small, _, channels = np.shape(before)
     result = photo.convert("RGB" if channels == 3 else photo.mode)
     if model.fit == "pad" and not model.crop and (strip := reduced_strip(result)) is not result:
-        changed = at_full_size(model, strip, before, after)
-        up, down = (ImageChops.subtract(*pair).resize(result.size) for pair in ((changed, strip), (strip, changed)))
-        return ImageChops.subtract(ImageChops.add(result, up), down)
-    left, top, right, bottom = box = square_of(model, photo)
+        # A long strip is edited at a smaller size, since the square around it would take too much memory.
+        edited_strip = at_full_size(model, strip, before, after)
+        brighter = ImageChops.subtract(edited_strip, strip).resize(result.size)
+        darker = ImageChops.subtract(strip, edited_strip).resize(result.size)
+        return ImageChops.subtract(ImageChops.add(result, brighter), darker)
+
+    box = square_of(model, photo)
+    left, top, right, bottom = box
+    side = right - left
     inside = max(left, 0), max(top, 0), min(right, photo.width), min(bottom, photo.height)
-    margins, side = ((inside[1] - top, bottom - inside[3]), (inside[0] - left, right - inside[2])), right - left
-    # The padding is filled from the edges, here and in the small images, so that its black cannot bleed in.
-    seen = np.atleast_3d(np.asarray(result.crop(inside)))
-    square = np.pad(seen, (*margins, (0, 0)), "edge")[None] / np.float32(127.5) - 1
-    rows, columns = (_unpadded(np.divide(ends, side), small) for ends in margins)
-    pair: Any = np.asarray([before, after], np.float32)[:, None, rows][:, :, :, columns] / 127.5 - 1
-    start, end = pair
-    change = (end - start) * _feather(box, photo.size, small)
-    edited = square + change if side == small else model.image_model.paste(square, start, start + change)
-    pixels = ((np.asarray(edited[0]) + 1) * 127.5).round().clip(0, 255).astype(np.uint8)
-    result.paste(sheets.picture(pixels), box)
+    row_margins = inside[1] - top, bottom - inside[3]
+    column_margins = inside[0] - left, right - inside[2]
+
+    # The padding is filled from the edges, in the square and in the change, so that its black cannot bleed in.
+    seen = np.atleast_3d(np.asarray(result.crop(inside), np.float32))
+    square = np.pad(seen, (row_margins, column_margins, (0, 0)), "edge")
+    rows = _unpadded(np.divide(row_margins, side), small)
+    columns = _unpadded(np.divide(column_margins, side), small)
+    change = (np.asarray(after, np.float32) - np.asarray(before, np.float32))[np.ix_(rows, columns)]
+
+    edited = _with_change(square, change * _feather(box, photo.size, small))
+    result.paste(sheets.picture(edited.round().clip(0, 255).astype(np.uint8)), box)
     return result
+
+
+def _with_change(square: Levels, change: Levels) -> Levels:
+    """Where the change is strong, the detail that is finer than its pixels would show as a ghost, and fades out."""
+    side = len(square)
+    edited = square + _resized(change, side)
+    if side <= len(change):
+        return edited
+    detail = square - _resized(_resized(square, len(change)), side)
+    replaced = residual.replaced_fraction(change[None] / 127.5)[0]
+    return edited - _resized(replaced, side).clip(0, 1) * detail
+
+
+def _resized(image: Float[ArrayLike, "old old channels"], side: int) -> Levels:
+    """Bicubic resizing on the host, where a photograph's own size costs no compilation."""
+    planes = np.moveaxis(np.asarray(image, np.float32), -1, 0)
+    resized = [Image.fromarray(plane).resize((side, side), Image.Resampling.BICUBIC) for plane in planes]
+    return np.stack([np.asarray(plane) for plane in resized], axis=-1)
 
 
 def _unpadded(margins: Float[np.ndarray, " 2"], small: int) -> Int[np.ndarray, " small"]:
@@ -104,19 +131,30 @@ def _framed_entry(model: Model, photo: Any, number: int) -> np.ndarray:
         return framed(model, open_photograph(photo, model.window))
     if isinstance(photo, Image.Image):
         return framed(model, photo)
-    pixels, form = np.asarray(photo), photo_format(model)
+    pixels = np.asarray(photo)
     if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
         raise QueryError(
             f"Photo {number} is {pixels.dtype} of shape {pixels.shape}: "
             "give a uint8 array [height, width, channels], a PIL image or a path."
         )
+    form = photo_format(model)
     if pixels.shape == (form["size"], form["size"], form["channels"]):
         return brightened(pixels, form["window"])
     return framed(model, sheets.picture(np.atleast_3d(pixels)))
 
 
 def _feather(box: Box, size: tuple[int, int], small: int) -> Float[np.ndarray, "small small 1"]:
+    """Weights that fall to 0 at each edge of the box that lies inside the photograph."""
     rise = ((np.arange(small, dtype=np.float32) + 0.5) / (FEATHER * small)).clip(0, 1)
-    ones = np.ones_like(rise)
-    across, down = ((rise if box[i] > 0 else ones) * (rise[::-1] if box[i + 2] < size[i] else ones) for i in (0, 1))
-    return np.outer(down, across)[..., None]
+
+    def along(start: int, end: int, length: int) -> Float[np.ndarray, " small"]:
+        weights = np.ones_like(rise)
+        if start > 0:
+            weights *= rise
+        if end < length:
+            weights *= rise[::-1]
+        return weights
+
+    left, top, right, bottom = box
+    width, height = size
+    return np.outer(along(top, bottom, height), along(left, right, width))[..., None]

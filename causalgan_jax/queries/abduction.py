@@ -72,7 +72,8 @@ def encode_pixels(model: Model, pixels: Pixels, codes: Any, refine: int, key: Ar
     if not isinstance(refine, int) or refine < 0:
         raise QueryError(f"refine={refine!r} cannot work: give a number of steps, 0 or more.")
     codes, latent = _abduct_images(model, pixels, codes, refine, key)
-    people, images = _individuals(model, codes, key), jax.device_put(pixels)
+    people = _individuals(model, codes, key)
+    images = jax.device_put(pixels)
     return people.replace(image_noise=latent, images=images, origin=Origin(images, people.codes))
 
 
@@ -84,8 +85,9 @@ def _individuals(model: Model, codes: Codes, key: Array) -> Samples:
 def _known(model: Model, labels: Any, n: int | None) -> tuple[Any, Int[np.ndarray, " n"] | None]:
     """The labels' codes, with NaN for all that is not given; and the groups of `n` photographs that have a table."""
     if n is not None and not (hasattr(labels, "columns") or isinstance(labels, str | os.PathLike)):
-        values, unknown = by_position(model.labels, labels), np.full(n, np.nan, np.float32)
-        columns = [column_of_codes(own, values[i], n) if i in values else unknown for i, own in enumerate(model.labels)]
+        columns = [np.full(n, np.nan, np.float32)] * len(model.labels)
+        for index, value in by_position(model.labels, labels).items():
+            columns[index] = column_of_codes(model.labels[index], value, n)
         return namespace(columns).stack(columns, axis=1), None
     # pandas is slow to import, and photographs alone do not need it.
     import pandas as pd
@@ -95,7 +97,7 @@ def _known(model: Model, labels: Any, n: int | None) -> tuple[Any, Int[np.ndarra
     if labels is None:
         raise QueryError("There is nothing to encode: give photos, labels or both.")
     if isinstance(labels, Mapping):
-        by_position(model.labels, labels)
+        by_position(model.labels, labels)  # refuses an unknown label, which a table would ignore
         cells = np.broadcast_arrays(*(np.atleast_1d(np.asarray(value, object)) for value in labels.values()))
         labels = pd.DataFrame(dict(zip(labels, cells, strict=True)))
     table = table_for(model, labels)
@@ -107,19 +109,31 @@ def _known(model: Model, labels: Any, n: int | None) -> tuple[Any, Int[np.ndarra
 
 def _abduct_images(model: Model, pixels: Pixels, codes: Codes, steps: int, key: Array) -> tuple[Codes, Latent]:
     """The codes with the image model's labels filled in from the images, and the images' latents."""
-    image_model, columns, xp = rendering.require_image_model(model), model.image_columns, namespace(codes)
+    image_model = rendering.require_image_model(model)
     name = type(image_model).__name__
-    if steps and not hasattr(image_model, "refine"):
-        raise QueryError(f"refine={steps} is for the built-in GAN: do such steps in {name}.abduct.")
+    if steps and not image_model.can_refine:
+        raise QueryError(f"refine={steps} cannot work, since {name} has no refine_latent: define it, or leave it at 0.")
+    columns = model.image_columns
     if not image_model.can_read_labels and not is_traced(codes):
-        for index in columns[np.isnan(codes[:, columns]).any(0)]:
-            raise QueryError(f"{name} has no read_labels: give {model.graph.names[index]} for every photo in labels.")
-    rows, shared = (pixels, codes[:, columns], np.arange(len(pixels))), (split_key(key).images, steps)
-    read, latent = rendering.for_each_row(
-        functools.partial(rendering.apply, _read), model, *rows, shared=shared, size=CHUNK
+        missing = columns[np.isnan(codes[:, columns]).any(0)]
+        if len(missing):
+            label = model.graph.names[missing[0]]
+            raise QueryError(f"{name} has no read_labels: give {label} for every photo in labels.")
+
+    image_labels, latent = rendering.for_each_row(
+        functools.partial(rendering.apply, _read),
+        model,
+        pixels,
+        codes[:, columns],
+        np.arange(len(pixels)),
+        shared=(split_key(key).images, steps),
+        size=CHUNK,
     )
-    source = dict(zip(columns.tolist(), namespace(read).asarray(read).T, strict=True))
-    return namespace(codes, read).stack([source.get(i, own) for i, own in enumerate(xp.asarray(codes).T)], 1), latent
+    xp = namespace(codes, image_labels)
+    filled = list(xp.asarray(codes).T)
+    for index, column in zip(columns, xp.asarray(image_labels).T, strict=True):
+        filled[index] = column
+    return xp.stack(filled, axis=1), latent
 
 
 def _read(
@@ -135,6 +149,6 @@ def _read(
         xp = namespace(labels)
         labels = xp.where(xp.isnan(labels), xp.asarray(read, np.float32), labels)
     latent = image_model.abduct(weights, pictures, labels, keys_for(key, numbers))
-    if hasattr(image_model, "refine"):
-        latent = image_model.refine(weights, pictures, latent, labels, steps)
+    if image_model.can_refine:
+        latent = image_model.refine_latent(weights, pictures, latent, labels, steps)
     return labels, rendering.checked_latent(image_model, "abduct", latent, len(pixels))

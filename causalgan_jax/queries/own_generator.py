@@ -44,9 +44,10 @@ def with_generator(params: Model, image_model: ImageModel, weights: Tree) -> Mod
         hash(image_model)
     except TypeError:
         raise QueryError(f"{name} is not hashable: make it a frozen dataclass, with tuples for lists.") from None
-    labels, shape = getattr(image_model, "labels", None), tuple(getattr(image_model, "shape", ()))
-    if not isinstance(labels, tuple | list) or len({position(own, params.graph.names) for own in labels}) < len(labels):
+    labels = getattr(image_model, "labels", None)
+    if not isinstance(labels, tuple | list) or _has_repeats([position(label, params.graph.names) for label in labels]):
         raise QueryError(f"{name}.labels is {labels!r}: give a tuple that names each label that it reads once.")
+    shape = tuple(getattr(image_model, "shape", ()))
     if len(shape) != 3 or shape[0] != shape[1] or shape[2] not in (1, 3):
         raise QueryError(f"{name}.shape is {shape}: give (side, side, channels), for squares with 1 or 3 channels.")
     model = params.replace(image_model=image_model, image_weights=weights)
@@ -55,6 +56,10 @@ def with_generator(params: Model, image_model: ImageModel, weights: Tree) -> Mod
         raise QueryError(f"{name}.decode gave no value below 0, as if its range were 0 to 1: return 2 * images - 1.")
     _try_contract(model, people)
     return model
+
+
+def _has_repeats(positions: list[int]) -> bool:
+    return len(set(positions)) < len(positions)
 
 
 def _try_contract(model: Model, people: Samples) -> None:

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from causalgan_jax.arrays.chunks import across_devices, in_chunks, is_traced
+from causalgan_jax.arrays.chunks import across_devices, in_chunks, is_traced, namespace
 from causalgan_jax.arrays.shapes import Codes, Latent, Pictures, Pixels, to_pictures, to_pixels
 from causalgan_jax.controller.inference.evidence import by_position
 from causalgan_jax.errors import QueryError
-from causalgan_jax.gan.image_model import Gan
 from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels.kinds import Binary, Label
 from causalgan_jax.labels.names import canonical
@@ -41,18 +40,20 @@ def render(params: Model, labels: Any, noise: Latent) -> Pictures:
         Float pictures `[n, side, side, channels]`, from -1 to 1.
     """
     image_model = require_image_model(params)
-    found, expected = (jax.tree.map(lambda array: np.shape(array)[1:], tree) for tree in (noise, latent_shapes(params)))
-    is_longer = isinstance(image_model, Gan) and found in [(size,) for size in image_model.latent_sizes]
-    if found != expected and not is_longer:
-        raise QueryError(f"Each row of the noise has the shape {found}: give n rows of the shape {expected}.")
+    given_shapes = _row_shapes(noise)
+    expected_shapes = _row_shapes(latent_shapes(params))
+    if given_shapes != expected_shapes and not image_model.accepts_latent(noise):
+        raise QueryError(
+            f"Each row of the noise has the shape {given_shapes}: give n rows of the shape {expected_shapes}."
+        )
     n = len(jax.tree.leaves(noise)[0])
     if hasattr(labels, "columns"):
         names = set(map(canonical, params.graph.names))
         labels = {title: labels[title].to_numpy() for title in labels if canonical(title) in names}
     if isinstance(labels, Mapping):
         values = by_position(params.labels, labels)
-        for index in set(params.image_columns.tolist()) - set(values):
-            raise QueryError(f"{params.labels[index].name} has no value: the generator needs every label.")
+        if missing := set(params.image_columns.tolist()) - set(values):
+            raise QueryError(f"{params.labels[min(missing)].name} has no value: the generator needs every label.")
         labels = jnp.stack([_soft_codes(label, values.get(i), n) for i, label in enumerate(params.labels)], axis=1)
     if np.shape(labels) != (n, len(params.labels)):
         raise QueryError(
@@ -83,13 +84,14 @@ def draw_images(
 ) -> Pixels:
     """`codes` are in the graph's order. With an `origin`, the images are edits of its photographs."""
 
-    def own_labels(codes: Any) -> Any:
-        return (codes if is_traced(codes) else np.asarray(codes))[:, model.image_columns]
+    def image_labels(codes: Any) -> Any:
+        return namespace(codes).asarray(codes)[:, model.image_columns]
 
-    origin = origin and Origin(origin.photos, own_labels(origin.codes))
-    pixels, peaks = for_each_row(functools.partial(apply, _draw), model, latent, own_labels(codes), origin)
-    if not is_traced(peaks) and not (peak := np.max(np.asarray(peaks))) <= MAX_PIXEL:
-        raise QueryError(f"{type(model.image_model).__name__}.decode gave a value of size {peak:.3g}: return -1 to 1.")
+    if origin is not None:
+        origin = Origin(origin.photos, image_labels(origin.codes))
+    pixels, peaks = for_each_row(functools.partial(apply, _draw), model, latent, image_labels(codes), origin)
+    if not is_traced(peaks):
+        _require_in_range(model, peak=np.max(np.asarray(peaks)))
     return pixels
 
 
@@ -107,7 +109,7 @@ def latent_shapes(model: Model) -> Latent:
     """The shapes and dtypes of one individual's latent."""
     image_model = require_image_model(model)
     draw = functools.partial(apply, _sample_latent, image_model)
-    arguments = model.image_weights, jax.random.key(0), np.arange(1)
+    arguments = (model.image_weights, jax.random.key(0), np.arange(1))
     return jax.eval_shape(draw, *arguments) if image_model.jittable else draw(*arguments)
 
 
@@ -151,6 +153,15 @@ def checked_latent(image_model: ImageModel, method: str, latent: Latent, n: int)
     return latent if image_model.jittable else jax.tree.map(np.asarray, latent)
 
 
+def _row_shapes(latent: Latent) -> Any:
+    return jax.tree.map(lambda array: np.shape(array)[1:], latent)
+
+
+def _require_in_range(model: Model, peak: float) -> None:
+    if np.isnan(peak) or peak > MAX_PIXEL:
+        raise QueryError(f"{type(model.image_model).__name__}.decode gave a value of size {peak:.3g}: return -1 to 1.")
+
+
 @functools.cache
 def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function, static_argnums=0)
@@ -179,7 +190,7 @@ def _draw(
     pictures = _decode(image_model, weights, latent, labels)
     peaks = jnp.where(jnp.isnan(pictures).any((1, 2, 3)), jnp.nan, jnp.abs(pictures).max((1, 2, 3)))
     # The default `paste` needs no reconstruction, which would double the work of a model that is not compiled.
-    if origin is not None and type(image_model).paste is not ImageModel.paste:
+    if origin is not None and image_model.can_paste:
         before = _decode(image_model, weights, latent, origin.codes)
         pictures = image_model.paste(to_pictures(origin.photos), before, pictures)
     return to_pixels(pictures), peaks

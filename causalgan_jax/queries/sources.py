@@ -88,6 +88,6 @@ def read_photos(model: Model, photos: Any) -> tuple[Pixels, Sources | None]:
     require_memory(float(np.prod(shape, dtype=float)), "Keeping these photos, in place of their paths,", QueryError)
     pixels = np.zeros(shape, np.uint8)
     for row, photo in kept.items():
-        own = np.asarray(photo.convert("RGB" if shape[3] == 3 else "L"))
-        pixels[row, : sizes[row, 0], : sizes[row, 1]] = np.atleast_3d(own)
+        converted = photo.convert("RGB" if shape[3] == 3 else "L")
+        pixels[row, : photo.height, : photo.width] = np.atleast_3d(np.asarray(converted))
     return small, Sources.of_files(paths).replace(pixels=pixels, sizes=sizes)

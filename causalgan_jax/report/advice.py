@@ -18,7 +18,8 @@ from causalgan_jax.report.scripts import RunPath, Script, Settings
 from causalgan_jax.training.run_folder import BEST, RunFolder
 
 GRAPHS = "graphs"  # the folder of the graphs that the advice offers
-MIN_STEPS, MIN_JUDGE_STEPS = 4000, 1000
+MIN_STEPS = 4000
+MIN_JUDGE_STEPS = 1000
 LOW_LEARNING_RATE = 2e-4  # a third of the recipes' own
 
 
@@ -50,9 +51,9 @@ class Adviser:
         return Advice("Run the full evaluation", text, {"": self.script.evaluate(RunPath())})
 
     def add_edge(self) -> Advice:
-        found = self.metrics["graph_check"]["contradicted"][0]
+        pair = self.metrics["graph_check"]["contradicted"][0]
         choices = {}
-        for number, (caption, graph) in enumerate(self._mended_graphs(found["first"], found["second"]).items(), 1):
+        for number, (caption, graph) in enumerate(self._mended_graphs(pair["first"], pair["second"]).items(), 1):
             file = f"{GRAPHS}/edge-{number}.json"
             write_whole(self.run.path / file, json.dumps(graph.to_setting(), indent=1, ensure_ascii=False).encode())
             settings: Settings = {"graph": RunPath(f"/{file}")}
@@ -76,9 +77,8 @@ class Adviser:
 
     def train_editor(self) -> Advice:
         """A GAN's inverse edits less well than a VAE, so the VAE replaces it."""
-        network = "vae" if self.config.encoder.network == "inverse" else self.config.encoder.network
         steps = max(2 * self.metrics["run"]["editor_steps"], MIN_STEPS)
-        lines = self._continued({"encoder.network": network, "encoder.steps": steps}, evaluate=True)
+        lines = self._continued({"encoder.network": "vae", "encoder.steps": steps}, evaluate=True)
         text = "Real images are edited by a network of its own, which encoder.steps trains. The generator stays."
         return Advice("Train the editor", text, {"": lines})
 

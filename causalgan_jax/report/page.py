@@ -86,7 +86,8 @@ def write_report(
 def read_metrics(run: RunFolder) -> Numbers:
     """Empty unless both files are there, and whole."""
     try:
-        metrics, page = json.loads((run.path / METRICS_FILE).read_bytes()), (run.path / REPORT_FILE).read_bytes()
+        metrics = json.loads((run.path / METRICS_FILE).read_bytes())
+        page = (run.path / REPORT_FILE).read_bytes()
     except (FileNotFoundError, ValueError):
         return {}
     is_whole = isinstance(metrics, dict) and {"graph_check", "verdicts"} <= set(metrics)
@@ -99,14 +100,14 @@ def _describe_run(run: RunFolder, config: ConfigDict, model: Model, in_memory: b
     def logged_steps(stage: str) -> int:
         return int(max(read_history(run.logs, stage).step, default=0))
 
-    editor_stage = "encoder" if config.encoder.network == "inverse" else config.encoder.network
+    plan = run.plan()
     return {
         "data": "a table in memory" if in_memory else PurePath(config.data.labels or config.data.path).name,
         "network": config.gan.network if model.image_model else None,
-        "gan_steps": max(run.checkpoints("gan").steps(), default=0) or logged_steps("gan"),
+        "gan_steps": run.steps_trained("gan") or logged_steps("gan"),
         "can_edit": model.can_edit,
-        "generator_edits": config.gan.network == "vae",
-        "editor_steps": logged_steps(editor_stage),
+        "generator_edits": plan.generator_edits,
+        "editor_steps": logged_steps(plan.editor.name) if plan.editor else 0,
     }
 
 

@@ -12,14 +12,15 @@ from causalgan_jax.backbones.resnet import Layers, load_resnet
 from causalgan_jax.backbones.weights import WeightsError
 from causalgan_jax.errors import ConfigError, RunError, TransientError
 from causalgan_jax.files.whole import write_whole
-from causalgan_jax.gan.backbone import Backbone, Moments
-from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.generators.shared.backbone import Backbone, Moments
+from causalgan_jax.generators.shared.layers import Architecture
 from causalgan_jax.model.arrays_file import arrays_bytes, read_arrays
 from causalgan_jax.training import devices
 from causalgan_jax.training.feed import Feed
 from causalgan_jax.training.run_folder import RunFolder
 
-IMAGES, CHUNK = 3072, 32
+IMAGES = 3072  # whose moments are measured
+CHUNK = 32
 WEIGHTS_FILE = "checkpoints/backbone.safetensors"
 
 
@@ -58,8 +59,9 @@ def obtain_backbone(config: ConfigDict, arch: Architecture, feed: Feed, run: Run
     checkpoints = run.checkpoints(f"backbone-{digest:08x}") if run else None
     stored = traverse_util.unflatten_dict(checkpoints.latest_arrays(), sep=".") if checkpoints else {}
     if stored:
-        real, whitening = ([stored[part][stage] for stage in sorted(stored[part])] for part in ("real", "whitening"))
-        backbone = Backbone(layers, [Moments(**moments) for moments in real], whitening)
+        stages = sorted(stored["real"])
+        real = [Moments(**stored["real"][stage]) for stage in stages]
+        backbone = Backbone(layers, real, [stored["whitening"][stage] for stage in stages])
     else:
         backbone = Backbone.measured(layers, arch, itertools.chain([first], chunks), flip=config.data.flip)
 

@@ -20,7 +20,7 @@ from flax import serialization, traverse_util
 from causalgan_jax.errors import RunError, warn
 from causalgan_jax.files.paths import as_path, files_below, is_remote, remove_if_empty, retried
 from causalgan_jax.files.whole import move_whole, remove_drafts, write_whole
-from causalgan_jax.model.migrations import current_arrays
+from causalgan_jax.model.migrations.gan import current_arrays
 from causalgan_jax.stage import Tree
 from causalgan_jax.training import devices
 
@@ -38,7 +38,8 @@ class Checkpoints:
     """An `expendable` stage is quick to train again, and starts anew if all its checkpoints are damaged."""
 
     def __init__(self, folder: epath.Path, *, expendable: bool = False) -> None:
-        self.folder, self._expendable = as_path(folder), expendable
+        self.folder = as_path(folder)
+        self._expendable = expendable
 
     def steps(self) -> list[int]:
         """The steps whose saves were finished, oldest first."""
@@ -93,9 +94,9 @@ class Checkpoints:
 
     def keep(self, steps: list[int]) -> None:
         """Removes the other checkpoints, except for files and folders in them that no list of checksums names."""
-        found = self._list()
-        ours = {name.partition("/")[0] for checksums in found.values() for name in checksums or ()}
-        for folder in (self.folder / str(step) for step in found if step not in steps):
+        listed = self._list()
+        ours = {name.partition("/")[0] for checksums in listed.values() for name in checksums or ()}
+        for folder in (self.folder / str(step) for step in listed if step not in steps):
             for part in folder.glob("*"):
                 if part.name in ours:
                     part.rmtree()
@@ -107,13 +108,15 @@ class Checkpoints:
                 scratch.rmtree()
 
     def _write(self, step: int, arrays: Arrays) -> None:
-        path, parent = self.folder / str(step), None if is_remote(self.folder) else self.folder
+        path = self.folder / str(step)
         self.keep([other for other in self.steps() if other != step])
         if (path / CHECKSUMS_FILE).exists():
             raise RunError(f"{path} is a copy of another step, and is in the way of this one: rename it.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(ocp.utils.TMP_DIR_SUFFIX, dir=parent) as scratch:
-            _save_with_orbax(local := as_path(scratch) / "state", arrays)
+        scratch_parent = None if is_remote(self.folder) else self.folder  # on the same disk, files can be moved
+        with tempfile.TemporaryDirectory(ocp.utils.TMP_DIR_SUFFIX, dir=scratch_parent) as scratch:
+            local = as_path(scratch) / "state"
+            _save_with_orbax(local, arrays)
             checksums = {name: zlib.crc32((local / name).read_bytes()) for name in files_below(local)}
             for name in checksums:
                 move_whole(local / name, path / name)
@@ -130,17 +133,17 @@ class Checkpoints:
 
     def _list(self) -> dict[int, Checksums | None]:
         """Our steps, oldest first. An unfinished save has None."""
-        found: dict[int, Checksums | None] = {}
+        listed: dict[int, Checksums | None] = {}
         for step in sorted(int(entry.name) for entry in self.folder.glob("*") if re.fullmatch(_NUMBER, entry.name)):
             try:
                 checksums = _parse_checksums((self.folder / str(step) / CHECKSUMS_FILE).read_bytes())
                 if checksums.pop(_STEP, step) == step:
-                    found[step] = checksums
+                    listed[step] = checksums
             except FileNotFoundError:
-                found[step] = None
+                listed[step] = None
             except NotADirectoryError:
                 continue
-        return found
+        return listed
 
 
 def _flatten(state: Tree) -> Arrays:
@@ -184,6 +187,6 @@ def _save_with_orbax(path: epath.Path, arrays: Arrays) -> None:
 
 def _checkpointer() -> ocp.Checkpointer:
     """A checkpointer that waits for no other host."""
-    own = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)

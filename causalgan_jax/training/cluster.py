@@ -78,7 +78,8 @@ def _named_coordinator() -> dict[str, Any] | None:
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
         raise ConfigError(f"JAX_COORDINATOR_ADDRESS={address!r} is no address; write it as HOST:PORT.")
-    count, index = _whole_number("JAX_NUM_PROCESSES"), _whole_number("JAX_PROCESS_ID")
+    count = _whole_number("JAX_NUM_PROCESSES")
+    index = _whole_number("JAX_PROCESS_ID")
     if index >= count:
         raise ConfigError(
             f"JAX_PROCESS_ID={index} is not below JAX_NUM_PROCESSES={count}; number the processes from 0."

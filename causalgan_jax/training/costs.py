@@ -48,7 +48,8 @@ class Trial:
         """With the time since `start`, by `time.perf_counter`, for setting the job up and compiling it."""
         self._timed(1)  # the first call also loads kernels and touches new memory
         setting_up = time.perf_counter() - start
-        steps, seconds = 0, 0.0
+        steps = 0
+        seconds = 0.0
         while seconds < TIMED_SECONDS and steps < self._job.steps:
             count = min(steps + 1, self._steps_per_call)
             seconds += self._timed(count)

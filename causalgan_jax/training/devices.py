@@ -140,8 +140,9 @@ def _steps(
         return Batch(first + offset, positions, keys, jax.tree.map(lambda rows: rows[offset], data), frozen)
 
     def advance(offset: Array, carry: tuple[Tree, Metrics]) -> tuple[Tree, Metrics]:
-        state, metrics = step(carry[0], batch(offset))
-        return state, jax.tree.map(jnp.add, carry[1], metrics)
+        state, totals = carry
+        state, metrics = step(state, batch(offset))
+        return state, jax.tree.map(jnp.add, totals, metrics)
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state, batch(0))[1])
     state, metrics = lax.fori_loop(0, count, advance, (state, zeros))
@@ -186,7 +187,8 @@ def explained_failures(work: str, cure_for_memory: str) -> Iterator[None]:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         # JAX raises either type for a failure of the runtime, with XLA's status code before the message.
-        status, line = str(error).partition(":")[0], str(error).partition("\n")[0][:200]
+        status = str(error).partition(":")[0]
+        line = str(error).partition("\n")[0][:200]
         if status == "RESOURCE_EXHAUSTED":
             raise ConfigError(f"{work} ran out of device memory: {cure_for_memory}.") from error
         if status in _TRANSIENT_STATUSES or (not is_only_host() and status in _LOST_PEER_STATUSES):

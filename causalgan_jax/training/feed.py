@@ -28,9 +28,11 @@ class Feed:
 
     def __init__(self, columns: dict[str, Rows], batch_size: int, seed: int, draws: int | None = None) -> None:
         self.batch_size = batch_size
-        self._columns, self._draws = columns, draws
-        self._size = size = len(next(iter(columns.values()))[1])
-        self._order = functools.lru_cache(4)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(size))
+        self._columns = columns
+        self._draws = draws
+        _, rows = next(iter(columns.values()))
+        self._size = len(rows)
+        self._order = functools.lru_cache(4)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(len(rows)))
 
     @classmethod
     def of_table(cls, table: dict[str, np.ndarray], batch_size: int, seed: int, draws: int | None = None) -> "Feed":
@@ -46,11 +48,13 @@ class Feed:
         training = dataset.training_images()
         if balanced:
             training = training[balanced_rows(dataset.labels, dataset.codes[dataset.images.rows[training]])]
-        rows, known = dataset.images.rows[training], ~np.isnan(dataset.codes)
+        rows = dataset.images.rows[training]
+        known = ~np.isnan(dataset.codes)
+        known_weights = known / known[rows].mean(0).clip(1 / MAX_KNOWN_WEIGHT)
         columns = {
             "pixels": (dataset.images.pixels, training),
             "codes": (dataset.filled, rows),
-            "known": ((known / known[rows].mean(0).clip(1 / MAX_KNOWN_WEIGHT)).astype(np.float32), rows),
+            "known": (known_weights.astype(np.float32), rows),
         }
         return cls(columns, batch_size, seed)
 
@@ -87,7 +91,8 @@ def _take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return array[rows]
     size = rows.size * array[:1].nbytes
     memory = np.empty(size + ALIGNMENT, np.uint8)
-    out = memory[-memory.ctypes.data % ALIGNMENT :][:size].view(array.dtype).reshape(rows.shape + array.shape[1:])
+    start = -memory.ctypes.data % ALIGNMENT
+    out = memory[start : start + size].view(array.dtype).reshape(rows.shape + array.shape[1:])
     return np.take(np.asarray(array), rows, axis=0, out=out, mode="wrap")  # the default mode goes through a buffer
 
 

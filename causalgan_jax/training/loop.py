@@ -47,6 +47,7 @@ class Job:
     inspect: Callable[[Tree, int], Callable[[], None]] = lambda state, step: lambda: None
     prepare: Callable[[Tree], Tree] = lambda state: state  # changes the initial state, in NumPy
     description: str = ""  # of all that the step depends on besides its arguments, if its trace may be kept
+    cure_for_divergence: str = "train again with another seed, in another workdir"
 
 
 class StopSignal:
@@ -134,12 +135,12 @@ class Loop:
         received = 0
         with contextlib.closing(calls):
             for number, (span, data) in enumerate(calls):
-                own = SAVE_FAILED if saver.has_failed() else self.stop.requested
+                local_signal = SAVE_FAILED if saver.has_failed() else self.stop.requested
                 if self.profile and number == PROFILED_CALL:
                     with progress.profiler():
-                        state, outcome = jax.block_until_ready(call(state, data, span.start, len(span), own))
+                        state, outcome = jax.block_until_ready(call(state, data, span.start, len(span), local_signal))
                 else:
-                    state, outcome = call(state, data, span.start, len(span), own)
+                    state, outcome = call(state, data, span.start, len(span), local_signal)
                 running.append((span, outcome))
                 step = span.stop
                 is_due = step % self.checkpoint_every == 0 or step == job.steps
@@ -168,8 +169,8 @@ class Loop:
 def _record(job: Job, progress: Progress, span: range, outcome: devices.Outcome) -> int:
     """Waits for a call, logs its metrics, and returns its signal."""
     outcome = devices.to_host(outcome)
-    _require_finite(job, outcome.metrics, span.stop)
     progress.add(len(span), {name: float(value) for name, value in outcome.metrics.items()})
+    _require_finite(job, progress, outcome.metrics, span.stop)
     return int(outcome.signal)
 
 
@@ -205,7 +206,7 @@ class _Saver(concurrent.futures.ThreadPoolExecutor):
         return self._saving.done() and self._saving.exception() is not None
 
     def _save(self, state: Tree, step: int) -> None:
-        _require_finite(self._job, state, step)
+        _require_finite(self._job, self._progress, state, step)
         self._progress.flush()
         if self._job.checkpoints:
             self._job.checkpoints.write(step, state)
@@ -217,9 +218,13 @@ def _compiled_init(init: Callable[[Array], Tree]) -> Any:
     return jax.jit(init, compiler_options={"xla_backend_optimization_level": 1})
 
 
-def _require_finite(job: Job, tree: Tree, step: int) -> None:
-    if not all(np.isfinite(array).all() for array in jax.tree.leaves(tree)):
-        raise RunError(
-            f"The {job.name} stage reached a value that is not finite by step {step}; its last checkpoint is intact: "
-            "run again with a lower gan.learning_rate, or with gan.dtype=float32."
-        )
+def _require_finite(job: Job, progress: Progress, tree: Tree, step: int) -> None:
+    if all(np.isfinite(array).all() for array in jax.tree.leaves(tree)):
+        return
+    progress.flush()  # the log shows which loss diverged
+    saved_steps = job.checkpoints.steps() if job.checkpoints else []
+    kept = f"its checkpoint of step {saved_steps[-1]} is intact" if saved_steps else "it has no checkpoint yet"
+    raise RunError(
+        f"The {job.name} stage reached a value that is not finite by step {step}, and {kept}: "
+        f"{job.cure_for_divergence}."
+    )

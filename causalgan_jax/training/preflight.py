@@ -10,36 +10,40 @@ from causalgan_jax.controller.fitting.hidden import require_discrete_confounding
 from causalgan_jax.controller.fitting.joint_critic import require_binary
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import ConfigError, DataError
-from causalgan_jax.gan.layers import Architecture
-from causalgan_jax.gan.recipes import choose, recipe_name
+from causalgan_jax.generators.shared.layers import Architecture
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.training import devices
 from causalgan_jax.training.backbone_job import load_backbone
-from causalgan_jax.training.fine_tuning import source_of
+from causalgan_jax.training.fine_tuning import source_for
+from causalgan_jax.training.plan import Plan
 from causalgan_jax.training.progress import say
 from causalgan_jax.training.run_folder import RunFolder
 
 # No stage was found to need more than the base and so many times the lower bounds below.
-BASE_MEMORY, MOST_OVER_LEAST = 2 * 2**30, 40
+BASE_MEMORY = 2 * 2**30
+MOST_OVER_LEAST = 40
 
 
 def check_networks(config: ConfigDict, run: RunFolder | None) -> None:
-    recipe = choose(config.gan)[1]
-    if config.gan.steps and config.gan.init_from and not (run and run.has_started("gan")):
-        source_of(config)
-    if config.gan.steps and config.gan.backbone:
-        if recipe.uses_backbone:
-            load_backbone(config, run)
-        else:
-            say(f"The {recipe_name(config.gan)} recipe does not use gan.backbone.")
+    """Fails now if the networks cannot be built, or their weights cannot be had."""
+    stage = Plan.of(config).generator
+    if stage is None:
+        return
+    if config.gan.init_from and not (run and run.has_started("gan")):
+        source_for(config.gan.init_from, stage.network, config.gan.width)
+    if stage.backbone:
+        load_backbone(config, run)
+    elif config.gan.backbone:
+        say(f"The {stage.recipe} recipe does not use gan.backbone.")
 
 
 def check_sizes(config: ConfigDict, graph: Graph) -> None:
     """Refuses sizes that cannot fit. The estimates are lower bounds: weights, optimiser state and activations."""
-    own, labels = config.controller, len(graph.names)
-    rows = devices.require_shareable("controller.batch_size", own.batch_size)
-    _require(16 * labels * own.width**2, f"controller.width={own.width}")
-    _require(labels * (800 + 16 * own.width) * rows, f"controller.batch_size={own.batch_size}")
+    controller = config.controller
+    labels = len(graph.names)
+    rows = devices.require_shareable("controller.batch_size", controller.batch_size)
+    _require(16 * labels * controller.width**2, f"controller.width={controller.width}")
+    _require(labels * (800 + 16 * controller.width) * rows, f"controller.batch_size={controller.batch_size}")
     if config.gan.steps:
         _require(_least_for_weights(config), f"gan.width={config.gan.width}")
         _require(_least_for_batch(config, config.data.channels or 1), f"{sizes_in_words(config)},")
@@ -58,6 +62,7 @@ def sizes_in_words(config: ConfigDict) -> str:
 
 
 def _least_for_weights(config: ConfigDict) -> int:
+    """Two networks of 4x4 kernels, with 16 bytes for each weight, its gradient and the optimiser's two moments."""
     widths = Architecture(config.data.size, 1, config.gan.width).widths
     return 2 * 16 * 16 * sum(a * b for a, b in itertools.pairwise(widths))
 

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import io
+import math
 import sys
 import tempfile
 from types import ModuleType
@@ -27,7 +28,8 @@ def say(message: str) -> None:
 
 def read_history(logs: epath.Path, name: str) -> pd.DataFrame:
     """A stage's metrics, with a row for each logged `step`. Of a damaged file, the rows that can be read."""
-    path, nothing = as_path(logs) / f"{name}.csv", pd.DataFrame({"step": []})
+    path = as_path(logs) / f"{name}.csv"
+    nothing = pd.DataFrame({"step": []})
     try:
         content = path.read_bytes()
         table = pd.read_csv(io.BytesIO(content), on_bad_lines="skip")
@@ -46,7 +48,9 @@ class Progress(contextlib.ExitStack):
 
     def __init__(self, name: str, logs: epath.Path | None, first: int, total: int, log_every: int) -> None:
         super().__init__()
-        self._name, self._total, self._log_every = name, total, log_every
+        self._name = name
+        self._total = total
+        self._log_every = log_every
         self._logs = logs if devices.is_first_host() else None
         self._step = self._logged = first
         self._sums: dict[str, float] = {}
@@ -64,10 +68,13 @@ class Progress(contextlib.ExitStack):
     def add(self, steps: int, sums: dict[str, float]) -> None:
         self._step += steps
         self._sums = {name: self._sums.get(name, 0) + value for name, value in sums.items()}
-        if self._step // self._log_every > self._logged // self._log_every or self._step == self._total:
+        is_due = self._step // self._log_every > self._logged // self._log_every
+        has_diverged = not all(map(math.isfinite, sums.values()))
+        if is_due or has_diverged or self._step == self._total:
             means = {name: value / (self._step - self._logged) for name, value in self._sums.items()}
             self._history.append({"step": self._step, **means})
-            self._logged, self._sums = self._step, {}
+            self._logged = self._step
+            self._sums = {}
             if self._logs is not None:
                 for name, value in means.items():
                     self._writer.add_scalar(f"{self._name}/{name}", value, self._step)

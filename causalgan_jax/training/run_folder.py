@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from ml_collections import ConfigDict
 
-from causalgan_jax.config import from_flat, with_defaults
+from causalgan_jax.config import from_flat
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import RunError, warn
 from causalgan_jax.files import lock
 from causalgan_jax.files.paths import PathLike, as_path, is_remote, remove_if_empty
 from causalgan_jax.files.whole import remove_drafts, write_whole
-from causalgan_jax.gan.network import Conditioning
+from causalgan_jax.generators.shared.network import Conditioning
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.model.definition import Model
 from causalgan_jax.model.file import load, read_model, write_model
@@ -21,17 +21,19 @@ from causalgan_jax.model.migrations import MODEL_FILE, RECORD_FILE
 from causalgan_jax.model.migrations.record import changed_split
 from causalgan_jax.training import devices
 from causalgan_jax.training.checkpoints import Checkpoints
+from causalgan_jax.training.plan import Plan
 from causalgan_jax.training.run_record import (
     FIXED,
     Json,
     changed_data,
     changed_settings,
-    kept_defaults,
     new_record,
     read_record,
+    with_kept_settings,
 )
 
 BEST = "best"
+MAX_SHOWN = 8  # differences from the run, in a message
 RECORD_COPY = f"checkpoints/{RECORD_FILE}"
 
 
@@ -56,20 +58,24 @@ class RunFolder:
     def exists(self) -> bool:
         return bool(self._record())
 
-    def resumed(self, config: ConfigDict, graph: Graph) -> ConfigDict:
-        """The config to train with here, or a RunError if the folder holds something else or a different run.
+    def steps_trained(self, stage: str) -> int:
+        return max(self.checkpoints(stage).steps(), default=0)
 
-        Where the config leaves it open, a run keeps the label types, the network and the defaults that it began with.
-        """
-        config = with_defaults(config, kept_defaults(self._record(), self._started()))
-        if self.has_started("gan") and self.exists():
-            config = with_defaults(config, {"gan.network": self.config().gan.network})
+    def with_kept_settings(self, config: ConfigDict) -> ConfigDict:
+        """Where the config leaves a setting open, a run keeps the value that it began with."""
+        record = self._record()
+        return with_kept_settings(config, record, self._started()) if record else config
+
+    def resumed(self, config: ConfigDict, graph: Graph) -> ConfigDict:
+        """The config with the run's label types, or a RunError if the folder holds something else or another run."""
         self._require_usable(config, graph)
         if self.has_started("controller"):
             config.data.types = self.config().data.types
-        if self.has_started("gan"):
-            config.gan.init_from = self.config().gan.init_from
         return config
+
+    def plan(self) -> Plan:
+        """That of the latest training, with any generator that an earlier one left."""
+        return Plan.of(self.config(), self.steps_trained("gan"))
 
     def model(self) -> Model | None:
         """The latest model, unless there is none or only a damaged one."""
@@ -83,12 +89,14 @@ class RunFolder:
         """Writes the model, unless the existing one was trained further."""
         run_id = self._record()["ids"]["gan" if gan_step else "controller"]
         origin: Json = {"run": run_id, "reached": [gan_step, model.can_edit]}
-        if origin["reached"] >= ((self._model_header() or {}).get("origin") or origin)["reached"]:
+        existing = (self._model_header() or {}).get("origin")
+        if not existing or origin["reached"] >= existing["reached"]:
             write_model(model, self.path, origin)
 
     def keep_best(self, model: Model) -> None:
         """Writes `best/`, unless it holds a model from elsewhere."""
-        origin, path = {"best_of": self._record()["ids"]["gan"]}, self.path / BEST / MODEL_FILE
+        origin = {"best_of": self._record()["ids"]["gan"]}
+        path = self.path / BEST / MODEL_FILE
         with contextlib.suppress(RunError):
             if not path.exists() or read_model(path)[1].get("origin") == origin:
                 return write_model(model, path.parent, origin)
@@ -190,5 +198,7 @@ class RunFolder:
 
     def _refuse(self, changes: list[str]) -> None:
         if changes:
-            shown = "; ".join(changes[:8]) + (f"; and {len(changes) - 8} more" if len(changes) > 8 else "")
+            shown = "; ".join(changes[:MAX_SHOWN])
+            if len(changes) > MAX_SHOWN:
+                shown += f"; and {len(changes) - MAX_SHOWN} more"
             raise RunError(f"{self.path} holds a different run ({shown}): undo that, or choose another workdir.")

@@ -10,16 +10,16 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from causalgan_jax.config import from_flat, resolved, to_flat, validated
+from causalgan_jax.config import from_flat, to_flat, validated, with_defaults
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.dataset import Dataset, fingerprint
-from causalgan_jax.gan.recipes import recipe_name
 from causalgan_jax.graph import read_graph
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Ordinal
 from causalgan_jax.labels.names import canonical
 from causalgan_jax.model.migrations import FORMAT, require_known_format
 from causalgan_jax.model.migrations.record import comparable_data, current_record, run_ids
+from causalgan_jax.training.plan import network_and_recipe
 
 # The settings that cannot change once a stage has a checkpoint. The others may, unless they change the data.
 FIXED = {
@@ -46,6 +46,9 @@ FIXED = {
         "gan.augment",
     ),
 }
+# Where a config leaves these open, a stage that has a checkpoint keeps the values that it began with.
+KEPT_IF_OPEN = {"controller": ("data.group", "data.weight"), "gan": ("data.fit", "gan.network")}
+
 Json = dict[str, Any]
 Stages = Collection[str]  # those that have a checkpoint
 
@@ -73,35 +76,39 @@ def new_record(before: Json, config: ConfigDict, graph: Graph, dataset: Dataset,
         "graph": graph.to_setting(),
         "data.types": dataset.conventions.types_setting(dataset.labels),
     }
-    for key in ("data.path", "data.labels", "data.images"):
-        if os.path.exists(settings[key]):  # so that `evaluate` finds the data from anywhere
+    for key in ("data.path", "data.labels", "data.images", "gan.init_from"):
+        if os.path.exists(settings[key]):  # so that a later command finds them from any directory
             settings[key] = os.path.abspath(settings[key])
     stated = [name for name, _ in Conventions.of(config.data, graph.names).kinds]
     data = _describe(dataset)
     if comparable_data(before, data, dataset.codes) == data:  # training without images keeps their fingerprint
         data = before.get("data", {}) | data
+    _, recipe = network_and_recipe(config)
     record = {
         "format": FORMAT,
         "config": settings,
-        "defaults": kept_defaults(before, started),
         "stated_types": before["stated_types"] if "controller" in started else stated,
-        "recipe": recipe_name(config.gan),
+        "recipe": recipe,
         "conditioning": before["conditioning"] if "gan" in started else None,
         "data": data,
     }
     return record | {"ids": run_ids(record) | {stage: before["ids"][stage] for stage in started}}
 
 
-def kept_defaults(record: Json, started: Stages) -> Json:
-    """The defaults of the earlier release that began the run, for the stages that have started."""
-    defaults = record.get("defaults", {})
-    return {key: defaults[key] for key in defaults if ("gan" if key in FIXED["gan"] else "controller") in started}
+def with_kept_settings(config: ConfigDict, record: Json, started: Stages) -> ConfigDict:
+    """The config, with what it leaves open as the `started` stages have it."""
+    recorded = to_flat(from_flat(record["config"]))
+    config = with_defaults(config, {key: recorded[key] for stage in started for key in KEPT_IF_OPEN[stage]})
+    if "gan" in started and recorded["gan.init_from"] and not _leads_somewhere(config.gan.init_from):
+        config.gan.init_from = recorded["gan.init_from"]  # it was left out, or is relative to another directory
+    return config
 
 
 def changed_settings(record: Json, config: ConfigDict, graph: Graph, started: Stages) -> list[str]:
-    before, now = to_flat(from_flat(record["config"])), to_flat(resolved(config))
-    before["gan.recipe"], now["gan.recipe"] = record["recipe"], recipe_name(config.gan)
-    now["gan.init_from"] = now["gan.init_from"] or before["gan.init_from"]  # it need not be repeated
+    before = to_flat(from_flat(record["config"])) | {"gan.recipe": record["recipe"]}
+    now = to_flat(config) | {"gan.recipe": network_and_recipe(config)[1]}
+    if _may_be_same_source(before["gan.init_from"], now["gan.init_from"]):
+        now["gan.init_from"] = before["gan.init_from"]
     texts = [(key, str(before[key]), str(now[key])) for stage in started for key in FIXED[stage]]
     changes = [f"{key} was {old or 'empty'} and is {new or 'empty'}" for key, old, new in texts if old != new]
     if "controller" in started:
@@ -110,15 +117,27 @@ def changed_settings(record: Json, config: ConfigDict, graph: Graph, started: St
 
 
 def changed_data(record: Json, dataset: Dataset, started: Stages) -> list[str]:
-    before, now = record.get("data", {}), comparable_data(record, _describe(dataset), dataset.codes)
+    before = record.get("data", {})
+    now = comparable_data(record, _describe(dataset), dataset.codes)
     fixed = [part for part in now if part in before and ("gan" if part == "images" else "controller") in started]
     return [f"the {part} were {before[part]} and are {now[part]}" for part in fixed if before[part] != now[part]]
+
+
+def _leads_somewhere(address: str) -> bool:
+    return "://" in address or os.path.exists(address)
+
+
+def _may_be_same_source(recorded: str, given: str) -> bool:
+    """If the recorded path leads nowhere, the source may have moved."""
+    if not recorded or "://" in recorded:
+        return False
+    return not os.path.exists(recorded) or os.path.realpath(recorded) == os.path.realpath(given)
 
 
 def _require_whole(record: Json) -> None:
     """Raises one of the errors that `read_record` catches, unless every part can be used."""
     validated(record["config"])
-    parts = record["ids"], record["data"], record["defaults"], record["config"]["data.types"]
+    parts = record["ids"], record["data"], record["config"]["data.types"]
     if not all(isinstance(part, dict) for part in parts) or not isinstance(record["stated_types"], list):
         raise TypeError("a part has the wrong type")
     if run_ids(record).keys() != record["ids"].keys() or "conditioning" not in record:
@@ -144,7 +163,8 @@ def _describe(dataset: Dataset) -> dict[str, str]:
 
 
 def _type_changes(record: Json, config: ConfigDict, graph: Graph) -> list[str]:
-    old, new = (Conventions.of(each.data, graph.names) for each in (from_flat(record["config"]), config))
+    old = Conventions.of(from_flat(record["config"]).data, graph.names)
+    new = Conventions.of(config.data, graph.names)
     stated = {canonical(name) for name, _ in new.kinds}
     dropped = [f"data.types no longer gives {name}" for name in record["stated_types"] if canonical(name) not in stated]
     return dropped + [

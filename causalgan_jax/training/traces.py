@@ -39,7 +39,8 @@ def traced_once(function: Callable[..., Any], arguments: tuple[Any, ...], descri
     try:
         content = zlib.decompress(path.read_bytes())  # which also verifies a checksum
     except (OSError, zlib.error):
-        content = jax.export.export(jax.jit(function))(*arguments).serialize()
+        exported = jax.export.export(jax.jit(function))(*arguments)
+        content = bytes(exported.serialize())
         with contextlib.suppress(RunError):  # a cache that cannot be written only costs time
             write_whole(path, zlib.compress(content))
     return jax.export.deserialize(bytearray(content)).call

@@ -117,9 +117,11 @@ def test_help_does_not_wait_for_jax():
     assert not re.search(rb"\| +(jax|numpy)\b", done.stderr)
 
 
-@pytest.mark.parametrize("name", sorted(set(PRESETS) - {"custom"}))
-def test_config_files_are_the_presets(name):
-    assert to_flat(parse([f"--config={ROOT}/configs/{name}.py"]).settings) == to_flat(cg.get_config(name))
+def test_a_copy_of_the_template_may_give_its_graph_as_a_dict(tmp_path):
+    template = (ROOT / "configs" / "custom.py").read_text()
+    (tmp_path / "mine.py").write_text(template.replace('graph = ""', 'graph = {"a": [], "b": ["a"]}'))
+    settings = to_flat(parse([f"--config={tmp_path}/mine.py"]).settings)
+    assert settings == to_flat(cg.get_config("custom")) | {"graph": {"a": [], "b": ["a"]}}
 
 
 def test_labels_join_with_commas_and_values_may_hold_one():
@@ -260,6 +262,8 @@ def test_the_wheel_holds_the_whole_package(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "causalgan_jax", source / "causalgan_jax", ignore=shutil.ignore_patterns("__pycache__"))
     wanted = {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
+    shutil.copytree(ROOT / "configs", source / "configs")
+    wanted |= {f"causalgan_jax/configs/{name}.py" for name in PRESETS}
     for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     build = "from setuptools import build_meta; build_meta.build_wheel('dist')"

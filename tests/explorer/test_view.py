@@ -22,7 +22,7 @@ from causalgan_jax.explorer.question import read_question
 from causalgan_jax.explorer.server import serving
 from causalgan_jax.explorer.view import Explorer
 from causalgan_jax.files.paths import as_path
-from causalgan_jax.gan.image_model import Gan
+from causalgan_jax.generators.gan.model import Gan
 from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count, Ordinal
 from causalgan_jax.labels.names import canonical
 from causalgan_jax.main import main

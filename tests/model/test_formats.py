@@ -83,7 +83,7 @@ def test_a_released_run_trains_on(name, tmp_path):
     folder = shutil.copytree(FIXTURES / name / "run", tmp_path / "run")
     stored = RunFolder(folder).config()
     model, config, data = cg.load(folder), RunFolder(folder).config(), data_of(name)
-    unset_in_formats_1_and_2 = "controller.rows", "data.flip", "data.fit", "data.group", "data.types"
+    unset_in_formats_1_and_2 = "data.fit", "data.group", "data.types"
     for key in unset_in_formats_1_and_2 if name < "format3" else ():
         config.update_from_flattened_dict({key: SETTINGS[key].default})  # as in the command that began it
     config.gan.network = None
@@ -91,6 +91,7 @@ def test_a_released_run_trains_on(name, tmp_path):
     before = RunFolder(folder).checkpoints("gan").latest_arrays()
     config.gan.steps, config.gan.learning_rate, config.encoder.steps = 8, None, 0
     longer = cg.train(config, folder, **data)
+    assert longer.can_edit
     chex.assert_trees_all_equal(longer.controller_params, model.controller_params)
     assert (longer.labels, longer.image_model.generator) == (model.labels, model.image_model.generator)
     after = RunFolder(folder).checkpoints("gan").latest_arrays()

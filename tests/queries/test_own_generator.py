@@ -54,6 +54,23 @@ def test_it_serves_samples_counterfactuals_and_photographs_and_is_saved_whole(ji
         cg.encode(model, before.images)
 
 
+def test_only_the_declared_method_refines_a_latent():
+    class WithHelper(Flat):
+        def refine(self, images):
+            raise AssertionError
+
+    class Refining(Flat):
+        def refine_latent(self, weights, images, latent, labels, steps):
+            return {"shade": latent["shade"] + steps}
+
+    photos = np.zeros((2, 4, 4, 1), np.uint8)
+    plain, refining = (cg.with_generator(CONTROLLER, kind(), WEIGHTS) for kind in (WithHelper, Refining))
+    assert cg.encode(plain, photos, {"b": 0}).image_noise["shade"].tolist() == [-1, -1]
+    assert cg.encode(refining, photos, {"b": 0}, refine=3).image_noise["shade"].tolist() == [2, 2]
+    with pytest.raises(cg.QueryError, match="no refine_latent"):
+        cg.encode(plain, photos, {"b": 0}, refine=3)
+
+
 def test_one_that_jax_cannot_trace_says_so_under_jit():
     model = cg.with_generator(CONTROLLER, Flat(jittable=False), WEIGHTS)
     with pytest.raises(cg.QueryError, match="not jittable"):

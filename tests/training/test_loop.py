@@ -80,9 +80,17 @@ def test_the_profile_setting_writes_a_trace(tmp_path):
 
 
 def test_a_value_that_is_not_finite_stops_the_run_and_spares_the_checkpoint(tmp_path):
-    with pytest.raises(cg.RunError, match="not finite"):
+    with pytest.raises(cg.RunError, match=r"not finite.*checkpoint of step 6 is intact"):
         loop(tmp_path).run(summing_job(tmp_path, 12, poison=7))
     assert loop(tmp_path).run(summing_job(tmp_path, 6)) == ({"total": 2 * 66}, 6)
+
+
+def test_a_divergence_before_the_first_checkpoint_says_so_and_leaves_a_log(tmp_path):
+    job = summing_job(tmp_path, 12)
+    stage = Stage(job.stage.init, lambda state, batch: (state, {"loss": 1 / (3.0 - batch.step)}))
+    with pytest.raises(cg.RunError, match="by step 4, and it has no checkpoint yet"):
+        Loop(0, 100, 100, epath.Path(tmp_path)).run(dataclasses.replace(job, stage=stage))
+    assert read_history(epath.Path(tmp_path), "sum").to_dict("list") == {"step": [4], "loss": [np.inf]}
 
 
 def test_a_full_disk_stops_the_run_soon_and_spares_the_checkpoint(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from etils import epath
 import causalgan_jax as cg
 from causalgan_jax.files import lock
 from causalgan_jax.graph import read_graph
-from causalgan_jax.training import gan_jobs, preflight
+from causalgan_jax.training import image_jobs, preflight
 from causalgan_jax.training.checkpoints import Checkpoints
 
 
@@ -76,7 +76,7 @@ def test_running_out_of_device_memory_names_the_batch_size(config, moved_run, mo
     def fail(*_):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 GiB.")
 
-    monkeypatch.setattr(gan_jobs, "train_gan", fail)
+    monkeypatch.setattr(image_jobs, "train_images", fail)
     with pytest.raises(cg.ConfigError, match=r"device memory.*gan\.batch_size"):
         cg.train(config, moved_run)
 

@@ -22,21 +22,29 @@ from causalgan_jax.training.progress import read_history, say
 from causalgan_jax.training.run_folder import BEST, RunFolder
 
 MIN_STEPS = 1000  # between measures, which keeps them cheap
-IMAGES, PROBE_IMAGES = 256, 4096
-PATCH, PATCHES, DIRECTIONS = 5, 32, 64
+IMAGES = 256
+PROBE_IMAGES = 4096
 RIDGE = 0.3  # of the mean variance of a pixel
+
+# The sliced Wasserstein distance.
+PATCH_SIDE = 5
+PATCHES = 32  # from each image
+DIRECTIONS = 64
+
 COLLAPSED = 0.3  # of the real variety
-WORSE, PATIENCE = 1.5, 3  # so many times the best distance, at so many measures in a row
+WORSE = 1.5  # times the best distance
+PATIENCE = 3  # measures in a row that must be worse
 
 
 class Monitor:
     def __init__(self, dataset: Dataset, run: RunFolder) -> None:
-        self._dataset, self._run = dataset, run
+        self._dataset = dataset
+        self._run = run
 
-    def watch(self, model: Model, step: int) -> Callable[[], None]:
+    def watch(self, model: Model, step: int, is_last: bool) -> Callable[[], None]:
         """Draws pictures, and returns a function that measures them without a device."""
         before = read_history(self._run.logs, "monitor").query("step < @step")
-        if step < max(before.step, default=0) + MIN_STEPS:
+        if not is_last and step < max(before.step, default=0) + MIN_STEPS:
             return lambda: None
         return functools.partial(self._record, jax.device_get(model), step, before, self._measures.draw(model))
 
@@ -49,6 +57,8 @@ class Monitor:
             self._run.keep_best(model)
         write_whole(self._run.logs / "monitor.csv", history.to_csv(index=False).encode())
         say(f"Step {step:,}: " + ", ".join(f"{name} {value:.2f}" for name, value in now.items()))
+        if step < MIN_STEPS:  # so young a generator has little variety in any case
+            return
         cure = f"Lower gan.learning_rate, or use {self._run.path / BEST}, of step {best.step:,.0f}."
         if now["variety"] < COLLAPSED:
             warn(f"The generator has collapsed: its pictures vary {now['variety']:.0%} as much as real ones. {cure}")
@@ -59,12 +69,11 @@ class Monitor:
     def _measures(self) -> "ProxyMeasures":
         images = self._dataset.images
         assert images is not None
-        places = np.random.default_rng(0).permutation(np.flatnonzero(~images.held_out))[:PROBE_IMAGES]
-        codes = self._dataset.filled[images.rows[places]]
-        small = np.concatenate(
-            [thumbnails(images.pixels[part]) for part in np.array_split(places, 1 + len(places) // 256)]
-        )
-        return ProxyMeasures(Encoding(self._dataset.labels), codes, small, images.pixels[np.resize(places, IMAGES)])
+        chosen = np.random.default_rng(0).permutation(np.flatnonzero(~images.held_out))[:PROBE_IMAGES]
+        codes = self._dataset.filled[images.rows[chosen]]
+        blocks = np.array_split(chosen, 1 + len(chosen) // IMAGES)
+        small = np.concatenate([thumbnails(images.pixels[block]) for block in blocks])
+        return ProxyMeasures(Encoding(self._dataset.labels), codes, small, images.pixels[np.resize(chosen, IMAGES)])
 
 
 class Pairs(NamedTuple):
@@ -80,52 +89,69 @@ class ProxyMeasures:
     """Compares the `real` images with ones generated for their labels, which are the first rows of `codes`."""
 
     def __init__(self, encoding: Encoding, codes: np.ndarray, small: Float[np.ndarray, "n dim"], real: Pixels) -> None:
-        self._encoding, self._codes, self._real = encoding, np.resize(codes, (len(real), codes.shape[1])), real
+        self._encoding = encoding
+        self._codes = np.resize(codes, (len(real), codes.shape[1]))
+        self._real = real
+
         features = np.asarray(encoding.features(codes), np.float64)
-        features, small = features - features.mean(0), small - small.mean(0)
+        features = features - features.mean(0)
+        small = small - small.mean(0)
         self._effects = np.linalg.lstsq(features, small, rcond=1e-4)[0]
-        rest = small - features @ self._effects
-        spread = rest.T @ rest / len(rest)
+        residuals = small - features @ self._effects
+        covariance = residuals.T @ residuals / len(residuals)
         # Fisher's discriminant for each label, given the others.
-        ridge = (RIDGE * spread.diagonal().mean() + 1e-6) * np.eye(len(spread))
-        self._probes = np.linalg.solve(spread + ridge, self._effects.T)
+        ridge = (RIDGE * covariance.diagonal().mean() + 1e-6) * np.eye(len(covariance))
+        self._probes = np.linalg.solve(covariance + ridge, self._effects.T)
 
     def draw(self, model: Model) -> Pairs:
-        codes, others, rows = self._codes, self._codes.copy(), np.arange(len(self._codes))
+        """The labels take turns to be changed."""
+        codes = self._codes
+        rows = np.arange(len(codes))
+        other_codes = codes.copy()
         for index, label in enumerate(model.labels):
-            own = rows % len(model.labels) == index
-            others[own, index] = another_value(label, codes[own, index])
+            is_its_turn = rows % len(model.labels) == index
+            other_codes[is_its_turn, index] = another_value(label, codes[is_its_turn, index])
         noise = rendering.draw_latents(model, jax.random.key(7), rows)
-        drawn, changed = (np.asarray(rendering.draw_images(model, noise, own)) for own in (codes, others))
-        features, other_features = (np.asarray(self._encoding.features(own)) for own in (codes, others))
-        return Pairs(drawn, changed, features, other_features)
+        return Pairs(
+            drawn=np.asarray(rendering.draw_images(model, noise, codes)),
+            changed=np.asarray(rendering.draw_images(model, noise, other_codes)),
+            features=np.asarray(self._encoding.features(codes)),
+            other_features=np.asarray(self._encoding.features(other_codes)),
+        )
 
     def measure(self, pairs: Pairs) -> dict[str, float]:
-        drawn, changed, features, other_features = pairs
-        probes = (other_features - features) @ self._probes.T
-        moved = ((thumbnails(changed) - thumbnails(drawn)) * probes).sum(1)
-        usual = ((other_features - features) @ self._effects * probes).sum(1)
-        variety = [(thumbnails(own) - features @ self._effects).var(0).sum() ** 0.5 for own in (drawn, self._real)]
+        label_change = pairs.other_features - pairs.features
+        probes = label_change @ self._probes.T
+        drawn_effect = ((thumbnails(pairs.changed) - thumbnails(pairs.drawn)) * probes).sum(1)
+        real_effect = (label_change @ self._effects * probes).sum(1)
+
+        def unexplained_std(pixels: Pixels) -> float:
+            return (thumbnails(pixels) - pairs.features @ self._effects).var(0).sum() ** 0.5
+
         return {
-            "distance": sliced_distance(self._real, drawn),
-            "obedience": float(np.mean(moved > usual / 4)),
-            "variety": float(variety[0] / max(variety[1], 1e-6)),
+            "distance": sliced_distance(self._real, pairs.drawn),
+            "obedience": float(np.mean(drawn_effect > real_effect / 4)),
+            "variety": float(unexplained_std(pairs.drawn) / max(unexplained_std(self._real), 1e-6)),
         }
 
 
 def sliced_distance(real: Pixels, drawn: Pixels) -> float:
     """The sliced Wasserstein distance of patches at each scale (after Karras et al., 2018), in standard deviations."""
-    random, distances = np.random.default_rng(0), []
-    pair: Any = np.stack([real, drawn]).astype(np.float32)
-    while (side := pair.shape[2] // 2 * 2) >= 8:
-        pair = pair[:, :, :side, :side]
-        halved = (pair[:, :, ::2, ::2] + pair[:, :, 1::2, ::2] + pair[:, :, ::2, 1::2] + pair[:, :, 1::2, 1::2]) / 4
-        detail = pair - halved.repeat(2, 2).repeat(2, 3) if side >= 16 else pair
-        windows = np.lib.stride_tricks.sliding_window_view(detail, (PATCH, PATCH), (2, 3))
+    random = np.random.default_rng(0)
+    distances = []
+    both: Any = np.stack([real, drawn]).astype(np.float32)
+    while (side := both.shape[2] // 2 * 2) >= 8:
+        both = both[:, :, :side, :side]
+        halved = (both[:, :, ::2, ::2] + both[:, :, 1::2, ::2] + both[:, :, ::2, 1::2] + both[:, :, 1::2, 1::2]) / 4
+        detail = both - halved.repeat(2, 2).repeat(2, 3) if side >= 16 else both
+
+        windows = np.lib.stride_tricks.sliding_window_view(detail, (PATCH_SIDE, PATCH_SIDE), (2, 3))
         images = np.repeat(np.arange(len(real)), PATCHES)
-        down, across = random.integers(side - PATCH + 1, size=(2, len(images)))
+        down, across = random.integers(side - PATCH_SIDE + 1, size=(2, len(images)))
         patches: Any = windows[:, images, down, across].reshape(2, len(images), -1)
-        ours, theirs = np.sort(random.normal(size=(1, DIRECTIONS, patches.shape[2])) @ patches.swapaxes(1, 2), axis=2)
-        distances.append(np.abs(ours - theirs).mean() / max(ours.std(1).mean(), 1e-6))
-        pair = halved
+
+        directions = random.normal(size=(1, DIRECTIONS, patches.shape[2]))
+        of_real, of_drawn = np.sort(directions @ patches.swapaxes(1, 2), axis=2)
+        distances.append(np.abs(of_real - of_drawn).mean() / max(of_real.std(1).mean(), 1e-6))
+        both = halved
     return float(np.mean(distances))

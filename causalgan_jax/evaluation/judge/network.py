@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, UInt8
 
 from causalgan_jax.arrays.chunks import across_devices
 from causalgan_jax.arrays.shapes import Pictures, Pixels, to_pictures
-from causalgan_jax.gan.layers import Architecture, Trunk, flatten, flip_some
+from causalgan_jax.generators.shared.layers import Architecture, Trunk, flatten, flip_some
 from causalgan_jax.labels.context import Offsets
 from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.stage import Batch, Metrics, Pmean, Stage, Tree, apply_gradients, stream, train_state

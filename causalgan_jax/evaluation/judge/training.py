@@ -10,7 +10,7 @@ from causalgan_jax.errors import RunError
 from causalgan_jax.evaluation.images.real_images import with_held_out
 from causalgan_jax.evaluation.judge.network import HIDDEN_SHARE, WEIGHT_DECAY, Classifier, Judge, judge_stage
 from causalgan_jax.files.whole import write_whole
-from causalgan_jax.gan.layers import Architecture
+from causalgan_jax.generators.shared.layers import Architecture
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.model.arrays_file import arrays_bytes, read_arrays
@@ -22,18 +22,7 @@ from causalgan_jax.training.run_folder import RunFolder
 JUDGE_FILE = "judge.safetensors"
 WIDTH = 16
 BATCH_SIZE = 64
-MAX_DEFAULT_STEPS = 3000
 STEPS_PER_CALL = 10
-
-
-def default_steps(gan_steps: int) -> int:
-    return min(gan_steps // 4, MAX_DEFAULT_STEPS)
-
-
-def planned_steps(config: ConfigDict) -> int:
-    """Of the judge that training ends with."""
-    steps = config.evaluation.judge_steps
-    return default_steps(config.gan.steps) if steps is None else steps
 
 
 def judge_job(config: ConfigDict, dataset: Dataset, steps: int) -> Job:
@@ -52,8 +41,9 @@ def judge_job(config: ConfigDict, dataset: Dataset, steps: int) -> Job:
 def obtain_judge(config: ConfigDict, dataset: Dataset, steps: int, run: RunFolder, loop: Loop) -> Judge:
     """The run's judge if it was trained on this data with these settings, and otherwise a new one."""
     dataset = with_held_out(dataset)
-    images, encoding, path = dataset.images, Encoding(dataset.labels), run.path / JUDGE_FILE
+    images = dataset.images
     assert images is not None
+    encoding = Encoding(dataset.labels)
     classifier = _classifier(dataset)
     settings = {
         "steps": steps,
@@ -67,12 +57,14 @@ def obtain_judge(config: ConfigDict, dataset: Dataset, steps: int, run: RunFolde
         "images": images.fingerprint,
         **({"group": dataset.conventions.group} if dataset.groups is not None else {}),
     }
+    path = run.path / JUDGE_FILE
     with contextlib.suppress(RunError, FileNotFoundError):  # a missing or damaged judge is trained again
         params, header = read_arrays(path)
         if header.get("settings") == settings:
             return Judge(classifier, encoding, jax.device_put(params), steps)
 
-    params = loop.run(judge_job(config, dataset, steps))[0]["judge"]["params"]
+    state, _ = loop.run(judge_job(config, dataset, steps))
+    params = state["judge"]["params"]
     devices.on_first_host(lambda: write_whole(path, arrays_bytes(params, {"settings": settings})))
     return Judge(classifier, encoding, jax.device_put(params), steps)
 

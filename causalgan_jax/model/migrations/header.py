@@ -10,6 +10,7 @@ import numpy as np
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels import kinds
 from causalgan_jax.labels.support import Rare, Support
+from causalgan_jax.model.migrations.gan import with_described_editor
 from causalgan_jax.stage import Tree
 
 Json = dict[str, Any]
@@ -27,6 +28,8 @@ def current_model(arrays: Tree, header: Json) -> tuple[Tree, Json]:
         arrays = arrays | {"image_model": weights or None, "support": _without_rows(arrays["support"], header)}
     if header["format"] <= 3:
         header = header | {"weight": ""}
+        if (described := header["image_model"]) and described["name"] is None:
+            header["image_model"] = described | {"config": with_described_editor(described["config"])}
         arrays = arrays | {"support": arrays["support"] and {"rare": None} | arrays["support"]}
     return arrays, header
 

@@ -17,14 +17,13 @@ from causalgan_jax.model.arrays_file import read_arrays
 Json = dict[str, Any]
 # How format 1 behaved, in the settings that were added later.
 _FORMAT_1_SETTINGS = {"controller.rows": "all", "data.fit": "crop", "data.group": "", "gan.network": "dcgan"}
-_CHANGED_DEFAULTS = ("controller.rows", "data.fit", "data.flip", "data.group")
 
 
 def current_record(record: Json) -> Json:
     """The content of run.json in the present format. `format` still says which one was read."""
     if record["format"] == 1:
         recipe = record["config"]["gan.recipe"].replace("default", "mosaic")
-        record = record | {"config": _FORMAT_1_SETTINGS | record["config"], "recipe": recipe, "began_in": 1}
+        record = record | {"config": _FORMAT_1_SETTINGS | record["config"], "recipe": recipe}
     if record["format"] <= 2:
         settings = record["config"] | {
             "gan.recipe": record["config"]["gan.recipe"].replace("mosaic", "local"),
@@ -33,7 +32,6 @@ def current_record(record: Json) -> Json:
         record = record | {
             "ids": run_ids(record),
             "config": settings,
-            "defaults": {key: settings[key] for key in _CHANGED_DEFAULTS},
             "stated_types": [],
             # A run of the `mosaic` recipe keeps its generator, and trains on under `local`.
             "recipe": record["recipe"].replace("mosaic", "local"),
@@ -44,17 +42,14 @@ def current_record(record: Json) -> Json:
         settings = {"data.weight": "none"}
         if record["data"].get("groups") == "none" and not record["config"]["data.group"]:
             settings["data.group"] = "none"
-        record = record | {
-            "config": record["config"] | settings,
-            "defaults": record["defaults"] | settings,
-            "data": record["data"] | {"weights": "none"},
-        }
+        record = record | {"config": record["config"] | settings, "data": record["data"] | {"weights": "none"}}
     return record
 
 
 def run_ids(record: Json) -> dict[str, str]:
     """For each stage, a hash of what cannot change once it has begun. A model file names its run by it."""
-    settings, data = record["config"], record["data"]
+    settings = record["config"]
+    data = record["data"]
     graph = read_graph(settings["graph"])
     controller = [sorted(map(canonical, graph.names)), graph.parents, data["labels"], settings["seed"]]
     gan = [*controller, data.get("images"), record["recipe"], settings["gan.network"], settings["gan.width"]]
@@ -70,7 +65,7 @@ def comparable_data(record: Json, described: dict[str, str], codes: np.ndarray) 
     Format 1 left out the rows that lack a label. If there are any, its fingerprint of the images cannot be compared.
     """
     complete = codes[~np.isnan(codes).any(1)]
-    if record.get("began_in") != 1 or len(complete) == len(codes):
+    if record.get("format") != 1 or len(complete) == len(codes):
         return described
     digest = hashlib.sha256(str(complete.shape).encode() + complete.tobytes()).hexdigest()[:16]
     return {"labels": f"{len(complete):,} rows #{digest}-{described['labels'][-4:]}"}

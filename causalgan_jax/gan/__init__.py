@@ -1,1 +1,0 @@
-"""The image networks, their losses and their steps."""

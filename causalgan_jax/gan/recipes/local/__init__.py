@@ -1,1 +1,0 @@
-"""The default recipe: each label changes what it must, and leaves the rest of the picture alone."""

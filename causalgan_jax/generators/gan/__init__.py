@@ -1,0 +1,1 @@
+"""The GAN: its networks, its recipes, and the encoder that inverts it."""

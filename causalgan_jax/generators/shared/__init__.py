@@ -1,0 +1,1 @@
+"""The layers, losses and updates that the GAN and the VAE share."""
