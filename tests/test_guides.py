@@ -13,6 +13,8 @@ import causalgan_jax as cg
 from causalgan_jax.main import main
 
 GUIDES = Path(__file__).parents[1] / "docs" / "guides"
+# A block whose first line is a comment such as `# mine.py` is that file's content.
+BLOCK = r"(?ms)^```(python|sh)\n(?:# (\w+\.py)\n)?(.*?)^```"
 BRIEF = {"data.size": 16, "controller.steps": 300, "gan.steps": 2, "gan.width": 4, "gan.batch_size": 8}
 BRIEF |= {"encoder.steps": 0, "evaluation.judge_steps": 0}
 
@@ -26,7 +28,7 @@ def follow(tiny_run, tmp_path, monkeypatch):
 
     def follow(guide):
         names, text = {}, (GUIDES / f"{guide}.md").read_text()
-        for language, file, code in re.findall(r'(?ms)^```(python|sh)(?: title="(.*?)")?\n(.*?)^```', text):
+        for language, file, code in re.findall(BLOCK, text):
             if file:
                 Path(file).write_text(code)
             elif language == "python":
