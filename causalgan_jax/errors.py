@@ -52,7 +52,8 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, number: int, unsaved: str = "") -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}")
-        self.number, self.unsaved = number, unsaved
+        self.number = number
+        self.unsaved = unsaved
 
 
 class CausalGanWarning(UserWarning):
@@ -69,11 +70,18 @@ class EstimateWarning(CausalGanWarning):
 
 def warn(message: str | CausalGanWarning) -> None:
     """Issues the warning from the user's own line, where Python's filters expect it."""
-    package, depth = str(Path(__file__).parent), 1
+    package = str(Path(__file__).parent)
     frame = inspect.currentframe()
+    depth = 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth += 1
     warnings.warn(message, CausalGanWarning, stacklevel=depth)
+
+
+def first_line(error: BaseException, limit: int = 200) -> str:
+    """The start of another library's message, to quote in one of ours."""
+    return str(error).strip().partition("\n")[0][:limit] or type(error).__name__
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

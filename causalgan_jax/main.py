@@ -18,7 +18,10 @@ from causalgan_jax.commands.flags import parse
 from causalgan_jax.errors import CausalGanError, CausalGanWarning, Interrupted, TransientError, is_transient
 from causalgan_jax.log import LOG
 
-FAILED, TRY_AGAIN = 1, 75  # exit statuses; the second is EX_TEMPFAIL, on which the launchers restart the command
+# Exit statuses.
+FAILED = 1
+TRY_AGAIN = 75  # EX_TEMPFAIL, on which the launchers restart the command
+
 # Importing and tracing make millions of objects that stay. At Python's default, the collector keeps visiting them.
 GC_THRESHOLD = 100_000
 
@@ -33,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", CausalGanWarning)
             warnings.showwarning = lambda message, *_, **__: LOG.warning(message)
-            pkgutil.resolve_name(values.function)(values)
+            command = pkgutil.resolve_name(values.function)
+            command(values)
         if values.seed_is_fresh:
             LOG.info(f"To repeat this draw, add --seed={values.seed}")
     except SystemExit as done:
@@ -69,18 +73,23 @@ def program() -> None:
     """`main`, with the settings that only a whole process should choose."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Compiling is most of a second start, so compiled programs are cached.
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        cache = os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(home, "causalgan_jax", "compiled")
-        with contextlib.suppress(OSError):  # JAX warns if it cannot write there
-            os.makedirs(cache, exist_ok=True)
-            os.chmod(cache, 0o700)  # a program can hold statistics of the training data as constants
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    _cache_compiled_programs()
     gc.set_threshold(GC_THRESHOLD)
     flags.FLAGS.mark_as_parsed()  # the commands have their own flags, so absl's global ones keep their defaults
     signal.signal(signal.SIGTERM, _interrupt)
     sys.exit(main())
+
+
+def _cache_compiled_programs() -> None:
+    """Compiling is most of the time that a command needs to start."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        cache = os.path.join(home, "causalgan_jax", "compiled")
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+        with contextlib.suppress(OSError):  # JAX warns if it cannot write there
+            os.makedirs(cache, exist_ok=True)
+            os.chmod(cache, 0o700)  # a program can hold statistics of the training data as constants
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _interrupt(number: int, _: object) -> None:

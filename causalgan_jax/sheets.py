@@ -2,6 +2,7 @@
 
 import functools
 import io
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,11 +27,13 @@ def sheet(rows: Sequence[Strip], captions: Sequence[str] = ()) -> Image.Image:
     """The rows one above the other, each under its caption if it has one. Small images are enlarged."""
     arrays = [np.asarray(row) for row in rows]
     side = arrays[0].shape[1]
-    tile = side * -(-SMALLEST_TILE // side)
+    tile = side * math.ceil(SMALLEST_TILE / side)
     texts = [*captions, *[""] * (len(arrays) - len(captions))]
     words = " ".join(texts)
     font = ImageFont.load_default(FONT_SIZE) if words.isascii() else ImageFont.truetype(font_file(words), FONT_SIZE)
-    width = max(max(map(len, arrays)) * (tile + GAP), *(int(font.getlength(text)) + GAP for text in texts))
+    images_width = max(map(len, arrays)) * (tile + GAP)
+    captions_width = max(int(font.getlength(text)) + GAP for text in texts)
+    width = max(images_width, captions_width)
     height = len(arrays) * (tile + GAP) + CAPTION_HEIGHT * sum(map(bool, texts))
     canvas = Image.new("RGB", (width + GAP, height + GAP), "white")
     top = GAP
@@ -39,10 +42,8 @@ def sheet(rows: Sequence[Strip], captions: Sequence[str] = ()) -> Image.Image:
             ImageDraw.Draw(canvas).text((GAP, top + BASELINE), " ".join(text.split()), "black", font, anchor="ls")
             top += CAPTION_HEIGHT
         for column, pixels in enumerate(row):
-            canvas.paste(
-                picture(pixels).resize((tile, tile), Image.Resampling.NEAREST),
-                (GAP + column * (tile + GAP), top),
-            )
+            enlarged = picture(pixels).resize((tile, tile), Image.Resampling.NEAREST)
+            canvas.paste(enlarged, (GAP + column * (tile + GAP), top))
         top += tile + GAP
     return canvas
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, UInt8
 
 from causalgan_jax.arrays.chunks import across_devices
 from causalgan_jax.arrays.resizing import resize
-from causalgan_jax.backbones.weights import WeightsError, fetch
+from causalgan_jax.backbones.weights import IMAGENET_MEAN, IMAGENET_STD, WeightsError, fetch
 from causalgan_jax.errors import ConfigError, DataError
 from causalgan_jax.files.paths import StrictPath
 
@@ -26,9 +26,8 @@ PATCH = 14
 
 _FILES = ("config.json", "model.safetensors")
 _IMAGES_PER_CHUNK = 16
-# The ImageNet statistics, with which the model was trained.
-_PIXEL_MEAN = 255 * np.array([0.485, 0.456, 0.406], np.float32).reshape(1, 1, 1, 3)
-_PIXEL_STD = 255 * np.array([0.229, 0.224, 0.225], np.float32).reshape(1, 1, 1, 3)
+_PIXEL_MEAN = 255 * IMAGENET_MEAN
+_PIXEL_STD = 255 * IMAGENET_STD
 
 _PATCH_PROJECTION = "embeddings.patch_embeddings.projection"
 _OUTER_NAMES = (
@@ -76,15 +75,23 @@ class Dinov2:
         if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] not in (1, 3):
             raise DataError(f"DINOv2 cannot read {images.dtype} of shape {images.shape}; pass uint8 [n, H, W, 1 or 3].")
 
-        def pooled(tokens: np.ndarray) -> np.ndarray:
-            return np.concatenate([tokens[:, :1], weights @ tokens[:, 1:]], axis=1)
+        pooling = _pooling_matrix(side // PATCH, grid)
 
-        cell = np.arange(side // PATCH) * grid // (side // PATCH) == np.arange(grid)[:, None]
-        weights = np.kron(*[(cell / cell.sum(1, keepdims=True).clip(1)).astype(np.float32)] * 2)
+        def pooled(tokens: np.ndarray) -> np.ndarray:
+            return np.concatenate([tokens[:, :1], pooling @ tokens[:, 1:]], axis=1)
+
         # Accelerators would otherwise multiply in fewer bits, and scores would depend on the hardware.
         with jax.default_matmul_precision("highest"):
             embed = functools.partial(_tokens, side=side)
             return np.asarray(across_devices(embed, self, images, size=_IMAGES_PER_CHUNK, side=side, finish=pooled))
+
+
+def _pooling_matrix(patches: int, grid: int) -> Float[np.ndarray, "cells tokens"]:
+    """Averages `patches` by `patches` tokens over the cells of a `grid` by `grid` layout."""
+    cell_of_patch = np.arange(patches) * grid // patches
+    is_in_cell = cell_of_patch == np.arange(grid)[:, None]
+    along_one_axis = (is_in_cell / is_in_cell.sum(1, keepdims=True).clip(1)).astype(np.float32)
+    return np.kron(along_one_axis, along_one_axis)
 
 
 def check_side(side: int) -> None:
@@ -95,12 +102,12 @@ def check_side(side: int) -> None:
 def load_dinov2(source: str) -> Dinov2:
     """Loads a hub model such as `facebook/dinov2-small`, or a folder that holds its two files."""
     folder = StrictPath(source)
-    paths = [folder / name if folder.is_dir() else fetch(source, name, _FILES) for name in _FILES]
+    config_file, weights_file = [folder / name if folder.is_dir() else fetch(source, name, _FILES) for name in _FILES]
     try:
-        config = json.loads(paths[0].read_text())
+        config = json.loads(config_file.read_text())
         if config["model_type"] != "dinov2" or config.get("use_swiglu_ffn"):
             raise ValueError("another architecture")
-        tensors = safetensors.numpy.load(paths[1].read_bytes())
+        tensors = safetensors.numpy.load(weights_file.read_bytes())
         depth = range(config["num_hidden_layers"])
         layers = {name: [tensors[f"encoder.layer.{i}.{name}"] for i in depth] for name in _LAYER_NAMES}
         return Dinov2(
@@ -132,14 +139,15 @@ def _resized_pixels(images: UInt8[Array, "n h w c"], side: int) -> Float[Array, 
 def _embed(outer: Params, pixels: Float[Array, "n side side 3"]) -> Float[Array, "n tokens dim"]:
     kernel = outer[f"{_PATCH_PROJECTION}.weight"]
     dim, _, patch, _ = kernel.shape
-    count, grid = len(pixels), pixels.shape[1] // patch
+    count = len(pixels)
+    grid = pixels.shape[1] // patch
     patches = jnp.einsum("nyixjc,dcij->nyxd", pixels.reshape(count, grid, patch, grid, patch, 3), kernel)
     patches += outer[f"{_PATCH_PROJECTION}.bias"].reshape(1, 1, 1, dim)
 
     positions = outer["embeddings.position_embeddings"]
     trained_grid = math.isqrt(positions.shape[1] - 1)
     position_grid = positions[:, 1:].reshape(1, trained_grid, trained_grid, dim)
-    # The reference's kernel, which is not Pillow's, and no smoothing.
+    # The reference resizes with PyTorch's cubic kernel, which differs from Pillow's.
     patches += resize(position_grid, grid, "bicubic-pytorch", antialias=False)
 
     class_token = jnp.broadcast_to(outer["embeddings.cls_token"] + positions[:, :1], (count, 1, dim))

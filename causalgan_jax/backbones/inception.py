@@ -14,7 +14,8 @@ from causalgan_jax.arrays.resizing import resize
 from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.backbones.weights import folded, reading_weights
 
-SIDE, CHUNK = 299, 8
+SIDE = 299  # of the network's input
+CHUNK = 8  # images in one call
 ORIGINAL_CLASSES = 1008  # identifies the TensorFlow weights of 2015
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 
@@ -51,11 +52,14 @@ def _features(layers: Layers, pixels: Pixels, is_original: bool) -> Float[Array,
 
     def convolved(x: Maps, name: str, padding: str = "SAME", stride: int = 1) -> Maps:
         kernel, bias = layers[name]
-        x = jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, None, None, LAYOUT, precision="highest")
+        strides = stride, stride
+        x = jax.lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=LAYOUT, precision="highest")
         return nn.relu(x + bias)
 
     def chain(x: Maps, name: str, length: int) -> Maps:
-        return functools.reduce(convolved, (f"{name}_{place + 1}" for place in range(length)), x)
+        for number in range(1, length + 1):
+            x = convolved(x, f"{name}_{number}")
+        return x
 
     def fork(x: Maps, name: str) -> list[Maps]:
         return [convolved(x, name + side) for side in "ab"]
@@ -74,8 +78,10 @@ def _features(layers: Layers, pixels: Pixels, is_original: bool) -> Float[Array,
 
     x = resize(jnp.asarray(pixels) / 127.5 - 1, SIDE, "linear", antialias=False)
     x = convolved(jnp.broadcast_to(x, (*x.shape[:3], 3)), "Conv2d_1a_3x3", "VALID", 2)
-    x = halved(convolved(convolved(x, "Conv2d_2a_3x3", "VALID"), "Conv2d_2b_3x3"))
-    x = halved(convolved(convolved(x, "Conv2d_3b_1x1"), "Conv2d_4a_3x3", "VALID"))
+    x = convolved(x, "Conv2d_2a_3x3", "VALID")
+    x = halved(convolved(x, "Conv2d_2b_3x3"))
+    x = convolved(x, "Conv2d_3b_1x1")
+    x = halved(convolved(x, "Conv2d_4a_3x3", "VALID"))
     for block in ("Mixed_5b", "Mixed_5c", "Mixed_5d"):
         x = mixed(x, block, chain(x, f"{block}.branch5x5", 2), chain(x, f"{block}.branch3x3dbl", 3))
     deep = convolved(chain(x, "Mixed_6a.branch3x3dbl", 2), "Mixed_6a.branch3x3dbl_3", "VALID", 2)
@@ -86,6 +92,7 @@ def _features(layers: Layers, pixels: Pixels, is_original: bool) -> Float[Array,
     deep = convolved(chain(x, "Mixed_7a.branch7x7x3", 3), "Mixed_7a.branch7x7x3_4", "VALID", 2)
     x = jnp.concatenate([shallow, deep, halved(x)], 3)
     for block in ("Mixed_7b", "Mixed_7c"):
-        shallow, deep = chain(x, f"{block}.branch3x3", 1), chain(x, f"{block}.branch3x3dbl", 2)
+        shallow = chain(x, f"{block}.branch3x3", 1)
+        deep = chain(x, f"{block}.branch3x3dbl", 2)
         x = mixed(x, block, *fork(shallow, f"{block}.branch3x3_2"), *fork(deep, f"{block}.branch3x3dbl_3"))
     return x.mean((1, 2))

@@ -1,5 +1,6 @@
 """The first three stages of ResNet-18 (He et al., 2016), from weights under torchvision's names."""
 
+import math
 from typing import Any
 
 import jax
@@ -9,11 +10,10 @@ from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.resizing import resize
 from causalgan_jax.arrays.shapes import Pictures
-from causalgan_jax.backbones.weights import folded, reading_weights
+from causalgan_jax.backbones.weights import IMAGENET_MEAN, IMAGENET_STD, folded, reading_weights
 
 STRIDE = 16  # of the last stage
 MAX_SIDE = 256
-MEAN, SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)[:, None, None, None]
 _STAGES = (1, 2, 3)
 
 Maps = Float[Array, "n height width channels"]
@@ -22,13 +22,15 @@ Layers = dict[str, tuple[np.ndarray, np.ndarray]]  # a kernel and a bias, with t
 
 def load_resnet(source: str) -> Layers:
     """From a safetensors file, a folder that holds `model.safetensors`, or a model on the hub."""
-    names = {"conv1": "bn1"} | {f"layer{stage}.0.downsample.0": f"layer{stage}.0.downsample.1" for stage in _STAGES[1:]}
+    norms = {"conv1": "bn1"}  # the batch norm after each convolution
+    for stage in _STAGES[1:]:
+        norms[f"layer{stage}.0.downsample.0"] = f"layer{stage}.0.downsample.1"
     for stage in _STAGES:
-        names |= {f"layer{stage}.{block}.conv{i}": f"layer{stage}.{block}.bn{i}" for block in (0, 1) for i in (1, 2)}
+        norms |= {f"layer{stage}.{block}.conv{i}": f"layer{stage}.{block}.bn{i}" for block in (0, 1) for i in (1, 2)}
     with reading_weights(source, "ResNet-18", "timm/resnet18.a1_in1k") as tensors:
         if "layer1.0.conv3.weight" in tensors or "layer1.2.conv1.weight" in tensors:
             raise ValueError("it is a deeper ResNet")
-        return {conv: folded(tensors, conv, norm, 1e-5) for conv, norm in names.items()}
+        return {conv: folded(tensors, conv, norm, 1e-5) for conv, norm in norms.items()}
 
 
 def resnet_features(layers: Layers, pictures: Pictures, conv: Any) -> list[Maps]:
@@ -42,15 +44,19 @@ def resnet_features(layers: Layers, pictures: Pictures, conv: Any) -> list[Maps]
             return conv.down(x, jnp.pad(kernel, ((0, 1), (0, 1), (0, 0), (0, 0)))) + bias
         return conv.same(x, kernel) + bias
 
-    side = min(-(-pictures.shape[1] // STRIDE) * STRIDE, MAX_SIDE)
+    side = min(math.ceil(pictures.shape[1] / STRIDE) * STRIDE, MAX_SIDE)
     x = resize(pictures, side, "linear")
-    x = ((x / 2 + 0.5 - MEAN) / SPREAD).astype(pictures.dtype)
-    x, stages = _max_pooled(jax.nn.relu(convolved(x, "conv1", True))), []
+    x = ((x / 2 + 0.5 - IMAGENET_MEAN) / IMAGENET_STD).astype(pictures.dtype)
+    x = _max_pooled(jax.nn.relu(convolved(x, "conv1", halving=True)))
+    stages = []
     for stage in _STAGES:
         for block in (0, 1):
-            name, halving = f"layer{stage}.{block}", stage > 1 and block == 0
-            inner = convolved(jax.nn.relu(convolved(x, f"{name}.conv1", halving)), f"{name}.conv2")
-            x = jax.nn.relu(inner + (convolved(x, f"{name}.downsample.0", True) if halving else x))
+            name = f"layer{stage}.{block}"
+            halving = stage > 1 and block == 0
+            residual = jax.nn.relu(convolved(x, f"{name}.conv1", halving))
+            residual = convolved(residual, f"{name}.conv2")
+            shortcut = convolved(x, f"{name}.downsample.0", halving=True) if halving else x
+            x = jax.nn.relu(residual + shortcut)
         stages.append(x)
     return stages
 
@@ -60,6 +66,7 @@ def _max_pooled(x: Maps) -> Maps:
     for axis in (1, 2):
         pairs = x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :])
         even, odd = (jax.lax.index_in_dim(pairs, index, axis + 1, keepdims=False) for index in (0, 1))
-        before = jax.lax.pad(odd, jnp.zeros((), x.dtype), [(1, -1, 0) if i == axis else (0, 0, 0) for i in range(4)])
-        x = jnp.maximum(jnp.maximum(even, odd), before)
+        shift_by_one = [(1, -1, 0) if i == axis else (0, 0, 0) for i in range(4)]
+        previous_odd = jax.lax.pad(odd, jnp.zeros((), x.dtype), shift_by_one)
+        x = jnp.maximum(jnp.maximum(even, odd), previous_odd)
     return x

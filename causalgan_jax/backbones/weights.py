@@ -18,6 +18,9 @@ REVISIONS = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "timm/inception_v3.tv_in1k": "393d84cc85c467d8fbc0dc81a65c04e87a32572c",
 }
+# The statistics by which ResNet-18 and DINOv2 standardise colours from 0 to 1.
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(1, 1, 1, 3)
+IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32).reshape(1, 1, 1, 3)
 _HUB_TIMEOUT_SECONDS = 10
 _FILE = "model.safetensors"
 
@@ -53,10 +56,10 @@ def fetch(model: str, name: str, needed: Sequence[str]) -> epath.Path:
 @contextlib.contextmanager
 def reading_weights(source: str, network: str, example: str) -> Iterator[Tensors]:
     """The tensors of a safetensors file, a folder with one, or a model on the hub. Errors in the block blame them."""
-    given = StrictPath(source)
-    path = given / _FILE if given.is_dir() else given if given.suffix == ".safetensors" or given.exists() else None
+    path = _local_file(source)
     try:
-        yield safetensors.numpy.load((path or fetch(source, _FILE, [_FILE])).read_bytes())
+        path = path or fetch(source, _FILE, [_FILE])
+        yield safetensors.numpy.load(path.read_bytes())
     except WeightsError:
         raise
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
@@ -64,6 +67,14 @@ def reading_weights(source: str, network: str, example: str) -> Iterator[Tensors
             f"{source!r} holds no usable {network} ({type(error).__name__}: {str(error)[:100]}): "
             f"give safetensors with torchvision's names, such as {example}."
         ) from error
+
+
+def _local_file(source: str) -> epath.Path | None:
+    """None if `source` can only be the name of a model on the hub."""
+    path = StrictPath(source)
+    if path.is_dir():
+        return path / _FILE
+    return path if path.suffix == ".safetensors" or path.exists() else None
 
 
 def folded(tensors: Tensors, conv: str, norm: str, epsilon: float) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,8 @@ from causalgan_jax.errors import QueryError
 from causalgan_jax.labels.kinds import Categorical, Label
 from causalgan_jax.labels.names import canonical, position
 
-MAX_MARKS_IN_NAME = 16
+MAX_MARKS_IN_NAME = 16  # commas or equals signs that a label's name may hold
+_OPERATIONS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 
 
 def assignment(texts: Sequence[str], labels: Sequence[Label] = ()) -> dict[str, str]:
@@ -28,7 +29,8 @@ def assignment(texts: Sequence[str], labels: Sequence[Label] = ()) -> dict[str, 
             value, *parts = rest.split(",")
             while parts and "=" not in parts[0] and not _leading_name(",".join(parts), "=", labels):
                 value += f",{parts.pop(0)}"
-            if not (name and (value := value.strip())):
+            value = value.strip()
+            if not (name and value):
                 example = f"{name}=1" if _leading_name(name, "$", labels) else "Male=1"
                 raise QueryError(f"{text!r} is not LABEL=VALUE: write, for example, {example}.")
             if values.setdefault(name, value) != value:
@@ -59,19 +61,23 @@ def intervention(labels: Sequence[Label], name: str, text: str) -> Any:
     if _is_value(labels, name, text):
         return text
     if shift := re.fullmatch(r"natural\s*(?:([-+*/])\s*(\d+\.?\d*|\.\d+))?", text):
-        return _Shift(shift[1] or "+", float(shift[2] or 0))
-    return dict(part.rpartition(":")[::2] for part in text.split("|")) if ":" in text else text
+        sign, amount = shift.groups()
+        return _Shift(sign or "+", float(amount or 0))
+    if ":" not in text:
+        return text
+    parts = [part.rpartition(":") for part in text.split("|")]
+    return {value: probability for value, _, probability in parts}
 
 
 def names(texts: Sequence[str], labels: Sequence[Label] = ()) -> list[str]:
     """`["Male,Young", "Bald"]` as a list. The names of `labels` are recognised even if they contain a comma."""
-    found = []
+    listed = []
     for text in texts:
         while text:
             name = _leading_name(text, ",|$", labels) or text.partition(",")[0]
-            found.append(name.strip())
+            listed.append(name.strip())
             text = text[len(name) + 1 :]
-    return [name for name in found if name]
+    return [name for name in listed if name]
 
 
 def _leading_name(text: str, end: str, labels: Sequence[Label]) -> str:
@@ -89,7 +95,7 @@ class _Shift:
     def __call__(self, natural: Any) -> Any:
         if isinstance(np.ravel(natural)[0], str):
             raise QueryError(f"{self} cannot work on words: give a value or a distribution.")
-        return {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}[self.sign](natural, self.amount)
+        return _OPERATIONS[self.sign](natural, self.amount)
 
     def __str__(self) -> str:
         return f"natural{self.sign}{self.amount:g}"

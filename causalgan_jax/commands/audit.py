@@ -22,10 +22,11 @@ from causalgan_jax.queries.sources import Sources
 
 
 def run(flags: SimpleNamespace) -> None:
-    out = flags.out and as_path(flags.out)
+    out = as_path(flags.out) if flags.out else None
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise RunError(f"{out} is not empty: choose a new folder, so that nothing is overwritten.")
-    if not callable(classifier := imported("classifier", flags.classifier)):
+    classifier = imported("classifier", flags.classifier)
+    if not callable(classifier):
         raise ConfigError(f"--classifier={flags.classifier} is not a function: name one as MODULE:FUNCTION.")
     model = load_model(flags)
     key = jax.random.key(flags.seed)
@@ -37,7 +38,7 @@ def run(flags: SimpleNamespace) -> None:
             classifier,
             label,
             values=names([values]) or None,
-            samples=photos and _encoded(model, photos, flags, key),
+            samples=None if photos is None else _encoded(model, photos, flags, key),
             by=names(flags.by, model.labels),
             output=int(flags.output) if flags.output and flags.output.isdecimal() else flags.output,
             n=flags.n,
@@ -53,7 +54,8 @@ def run(flags: SimpleNamespace) -> None:
 
 def _encoded(model: Model, photos: Photos, flags: SimpleNamespace, key: jax.Array) -> Samples:
     """At most `--n` of the photographs. Each is kept at the model's size, and read again for the classifier."""
-    rows = np.sort(np.random.default_rng(flags.seed).permutation(len(photos.names))[: max(flags.n, 0)])
+    shuffled = np.random.default_rng(flags.seed).permutation(len(photos.names))
+    rows = np.sort(shuffled[: max(flags.n, 0)])
     if not len(rows):
         raise DataError("There is no photograph to audit: check --image and --n.")
     if len(rows) < len(photos.names):

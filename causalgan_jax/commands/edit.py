@@ -34,13 +34,15 @@ FIRST_COLUMNS = "edited_file", "source_file"
 
 
 def run(flags: SimpleNamespace) -> None:
-    model, out = load_model(flags), as_path(flags.out)
-    framing.photo_format(model)
-    do, hold = interventions(model.labels, flags.do), names(flags.hold, model.labels)
-    source = flags.image and as_path(flags.image)
+    model = load_model(flags)
+    framing.photo_format(model)  # refuses a model that cannot edit
+    do = interventions(model.labels, flags.do)
+    hold = names(flags.hold, model.labels)
+    source = as_path(flags.image) if flags.image else None
+    out = as_path(flags.out)
     is_data_set = bool(flags.table or flags.held_out)
     with named_photos(model, flags) as photos:
-        is_single = not is_data_set and not source.is_dir()
+        is_single = not is_data_set and source is not None and not source.is_dir()
         targets = [_single_target(out)] if is_single else _targets(photos.names, out)
         if source == out or (is_single and source == _full_size(out)):
             raise DataError(
@@ -56,54 +58,60 @@ def run(flags: SimpleNamespace) -> None:
                 after = counterfactual(model, before, do, cut=flags.cut, hold=hold, key=key)
                 before, after = jax.device_get((before, after))
                 for place, row in enumerate(rows):
-                    photo, target = photos.open(row), targets[row]
-                    _write(model, None if photos.is_framed else photo, before[place], after[place], target)
+                    photo = photos.open(row)
+                    _write(model, None if photos.is_framed else photo, before[place], after[place], targets[row])
                     if not is_data_set:
-                        print(f"{photos.names[row]} -> {target}, and at full size {_full_size(target)}")
-                        for line in (
-                            *_crop_note(model, photo),
-                            *describe_changes(model, before[place], after[place], do),
-                        ):
-                            print(f"  {line}")
+                        changes = describe_changes(model, before[place], after[place], do)
+                        _print_edit(photos.names[row], targets[row], [*_crop_note(model, photo), *changes])
                 tables.append(after.to_record(factual=True).set_axis(rows))
                 bar.update(rows[-1] + 1 - bar.n)
     if not tables:
         raise DataError(f"{source} holds no readable image: give a folder of {', '.join(READ_SUFFIXES)} files.")
     if not is_single:
-        table = pd.concat(tables)
-        edited = [str(_full_size(targets[row]).relative_to(out)) for row in table.index]
-        files = pd.DataFrame(
-            zip(edited, (photos.names[row] for row in table.index), strict=True), columns=FIRST_COLUMNS
-        )
-        write_table(pd.concat([files, table.reset_index(drop=True)], axis=1), out / TABLE)
-        print(f"Wrote {len(table):,} edits to {out}, and their labels to {out / TABLE}")
+        _write_labels(pd.concat(tables), photos.names, targets, out)
+
+
+def _print_edit(name: str, target: epath.Path, notes: Sequence[str]) -> None:
+    print(f"{name} -> {target}, and at full size {_full_size(target)}")
+    for note in notes:
+        print(f"  {note}")
+
+
+def _write_labels(labels: pd.DataFrame, sources: Sequence[str], targets: Sequence[epath.Path], out: epath.Path) -> None:
+    """`labels` is indexed by each photograph's position in `sources` and `targets`."""
+    pairs = [(str(_full_size(targets[row]).relative_to(out)), sources[row]) for row in labels.index]
+    files = pd.DataFrame(pairs, columns=FIRST_COLUMNS)
+    write_table(pd.concat([files, labels.reset_index(drop=True)], axis=1), out / TABLE)
+    print(f"Wrote {len(labels):,} edits to {out}, and their labels to {out / TABLE}")
 
 
 def _blocks(model: Model, photos: Photos, *, skip: bool) -> Iterator[tuple[list[int], np.ndarray]]:
     """The readable photographs' numbers and their pixels at the model's size. Only one is held at its own size."""
     for start in range(0, len(photos.names), BLOCK):
-        found = {}
+        pixels_by_row = {}
         for row in range(start, min(start + BLOCK, len(photos.names))):
             try:
-                found[row] = photos.framed(model, row)
+                pixels_by_row[row] = photos.framed(model, row)
             except DataError as error:
                 if not skip:
                     raise
                 warn(f"Skipped: {error}")
-        if found:
-            yield list(found), np.stack(list(found.values()))
+        if pixels_by_row:
+            yield list(pixels_by_row), np.stack(list(pixels_by_row.values()))
 
 
 def _write(model: Model, photo: Image.Image | None, before: Samples, after: Samples, target: epath.Path) -> None:
     pair = np.concatenate([np.asarray(before.images), np.asarray(after.images)])
     write_picture(target, sheets.sheet([pair]))
-    write_picture(_full_size(target), framing.at_full_size(model, photo, *pair) if photo else sheets.picture(pair[1]))
+    edited = framing.at_full_size(model, photo, *pair) if photo else sheets.picture(pair[1])
+    write_picture(_full_size(target), edited)
 
 
 def _crop_note(model: Model, photo: Image.Image) -> list[str]:
     left, top, right, bottom = framing.square_of(model, photo)
-    is_cropped = right - left < max(photo.size)
-    return [f"cropped to columns {left} to {right} and rows {top} to {bottom}, as the sheet shows"] * is_cropped
+    if right - left >= max(photo.size):
+        return []
+    return [f"cropped to columns {left} to {right} and rows {top} to {bottom}, as the sheet shows"]
 
 
 def _full_size(sheet: epath.Path) -> epath.Path:
@@ -122,7 +130,9 @@ def _targets(files: Sequence[str], out: epath.Path) -> list[epath.Path]:
         raise RunError(f"{out / TABLE} exists, and was not written by causalgan: choose another --out, or remove it.")
     files = ["/".join(part for part in re.split(r"[/\\:]", name) if part.strip(".")) for name in files]
     stems = [str(PurePosixPath(name).with_suffix("")) for name in files]
+    # The suffixes are kept if two outputs would otherwise share a name. Numbers are the last resort.
     for choice in (stems, files):
-        if len({*choice, *(f"{name}.full" for name in choice)}) == 2 * len(choice):
+        outputs = [*choice, *(f"{name}.full" for name in choice)]
+        if len(set(outputs)) == len(outputs):
             return [out / f"{name}.png" for name in choice]
     return [out / f"{number:06}.png" for number in range(len(files))]

@@ -1,3 +1,5 @@
+"""`causalgan explore`."""
+
 import importlib.util
 import os
 from time import sleep

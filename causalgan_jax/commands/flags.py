@@ -16,7 +16,9 @@ Flags = dict[str, dict[str, Any]]  # the arguments of `add_argument`, by the fla
 
 
 def _flag(meaning: str, default: Any = None, **options: Any) -> dict[str, Any]:
-    return {"help": meaning + (f" (default: {default})" if default else ""), "default": default, **options}
+    if default:
+        meaning += f" (default: {default})"
+    return {"help": meaning, "default": default, **options}
 
 
 def _labels(meaning: str, *, required: bool = False) -> dict[str, Any]:
@@ -39,7 +41,7 @@ _MODEL: Flags = {
     "workdir": _flag("a run folder or a saved model", required=True),
     "image_model": _flag("the class of your own image model, if the model has one", metavar="MODULE:CLASS"),
 }
-# An estimate is the same every time, and individuals are new every time.
+# Commands that estimate a number default to a fixed seed. Those that draw individuals default to a fresh one.
 _SEED: Flags = {"seed": _flag("the random seed, from 0 to 2**31 - 1 (default: 0)", 0, type=seed)}
 _FRESH: Flags = {
     "seed": _flag("the random seed, from 0 to 2**31 - 1 (default: a new one, which is printed)", type=seed)
@@ -111,21 +113,27 @@ class _Parser(argparse_flags.ArgumentParser):
         raise ConfigError(f"{message.strip().rstrip('.')}; see {self.prog} --help.")
 
 
+def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+    """The program's parser, and each command's by its name."""
+    parser = _Parser(prog="causalgan", description="CausalGAN in JAX. With no command, it trains.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, (function, purpose, command_flags) in COMMANDS.items():
+        epilog = SETTINGS_HELP if "config" in command_flags else None
+        command = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog)
+        command.set_defaults(function=f"{__package__}.{function}")
+        for flag, options in command_flags.items():
+            command.add_argument(f"--{flag}", **options)
+    return parser, commands.choices
+
+
 def parse(words: Sequence[str]) -> SimpleNamespace:
     """The flags' values. `function` names the command's function, and `settings` is the config if it takes one."""
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--helpshort", "--helpfull")):
         words = ["train", *words]
     if words[0] not in COMMANDS and not words[0].startswith("-"):
         raise ConfigError(f"Unknown command {words[0]!r}: {did_you_mean(words[0], COMMANDS)}")
-    parser = _Parser(prog="causalgan", description="CausalGAN in JAX. With no command, it trains.")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, (function, purpose, own) in COMMANDS.items():
-        epilog = SETTINGS_HELP if "config" in own else None
-        command = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog)
-        command.set_defaults(function=f"{__package__}.{function}")
-        for flag, options in own.items():
-            command.add_argument(f"--{flag}", **options)
-    command = commands.choices.get(words[0], parser)
+    parser, command_parsers = _parsers()
+    command = command_parsers.get(words[0], parser)
     try:
         values, others = parser.parse_known_args(words, SimpleNamespace())
         if hasattr(values, "config"):

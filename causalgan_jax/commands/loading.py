@@ -16,10 +16,10 @@ def load_model(flags: SimpleNamespace) -> Model:
     """The model in `--workdir`, with the class that `--image_model` names if it has an image model of the user's."""
     if not flags.image_model:
         return load(flags.workdir)
-    own = imported("image_model", flags.image_model)
-    if not (isinstance(own, type) and issubclass(own, ImageModel)):
+    model_class = imported("image_model", flags.image_model)
+    if not (isinstance(model_class, type) and issubclass(model_class, ImageModel)):
         raise ConfigError(f"--image_model={flags.image_model} is not a subclass of ImageModel: name the model's class.")
-    return load(flags.workdir, image_models=[own])
+    return load(flags.workdir, image_models=[model_class])
 
 
 def imported(flag: str, name: str) -> Any:

@@ -41,15 +41,16 @@ def named_photos(model: Model, flags: SimpleNamespace) -> Iterator[Photos]:
     if flags.held_out:
         yield _held_out(flags.workdir)
         return
-    if not (source := as_path(flags.image)).exists():
+    source = as_path(flags.image)
+    if not source.exists():
         raise DataError(f"There is no file or folder {source}: check --image.")
     if flags.table:
         with _with_table(model, flags) as photos:
             yield photos
         return
-    paths = (
-        sorted(p for p in source.iterdir() if may_be_image(p.name) and not p.is_dir()) if source.is_dir() else [source]
-    )
+    paths = [source]
+    if source.is_dir():
+        paths = sorted(path for path in source.iterdir() if may_be_image(path.name) and not path.is_dir())
     unknown = np.full((len(paths), len(model.labels)), np.nan, np.float32)
     yield Photos([path.name for path in paths], unknown, lambda at: open_photograph(paths[at], model.window))
 
@@ -83,10 +84,15 @@ def _held_out(workdir: str) -> Photos:
     from causalgan_jax.pipeline import run_dataset
 
     dataset = run_dataset(workdir)
-    if (images := dataset.images) is None or not images.held_out.any():
+    images = dataset.images
+    if images is None or not images.held_out.any():
         raise DataError(f"The data of {workdir} has no held-out images: give --image and --table.")
     chosen = np.flatnonzero(images.held_out).tolist()
     names = [images.names[at] if len(images.names) else f"row {images.rows[at]}" for at in chosen]
     rows = images.rows[chosen]
     groups = rows if dataset.groups is None else dataset.groups[rows]
-    return Photos(names, dataset.codes[rows], lambda at: sheets.picture(images.pixels[chosen[at]]), True, groups)
+
+    def opened(at: int) -> Image.Image:
+        return sheets.picture(images.pixels[chosen[at]])
+
+    return Photos(names, dataset.codes[rows], opened, is_framed=True, groups=groups)

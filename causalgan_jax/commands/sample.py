@@ -22,11 +22,12 @@ BLOCK = 512
 
 
 def run(flags: SimpleNamespace) -> None:
-    model, key = load_model(flags), jax.random.key(flags.seed)
-    do, given = interventions(model.labels, flags.do), observations(model.labels, flags.given)
-    export_samples(
-        model, as_path(flags.out), do, given, n=flags.n, key=key, cut=flags.cut, hold=names(flags.hold, model.labels)
-    )
+    model = load_model(flags)
+    do = interventions(model.labels, flags.do)
+    given = observations(model.labels, flags.given)
+    hold = names(flags.hold, model.labels)
+    key = jax.random.key(flags.seed)
+    export_samples(model, as_path(flags.out), do, given, n=flags.n, key=key, cut=flags.cut, hold=hold)
     print(f"Wrote {flags.n:,} samples to {flags.out}")
 
 
@@ -47,15 +48,17 @@ def export_samples(
 
     def block(start: int) -> np.ndarray:
         numbers = np.arange(start, min(start + BLOCK, n))
-        noise = rendering.draw_latents(model, split_key(key).images, numbers)
-        return np.asarray(rendering.draw_images(model, noise, codes[numbers]))
+        latents = rendering.draw_latents(model, split_key(key).images, numbers)
+        return np.asarray(rendering.draw_images(model, latents, codes[numbers]))
 
     blocks = map(block, range(0, n, BLOCK)) if model.image_model else None
     write_samples(out, samples.to_dataframe(), blocks, _caption(do, given))
 
 
 def _caption(do: Assignment, given: Assignment) -> str:
-    parts = [
-        (word, ", ".join(f"{k}={v}" for k, v in values.items())) for word, values in (("do", do), ("given", given))
-    ]
-    return "  ".join(f"{word}({text})" for word, text in parts if text)
+    parts = []
+    for word, values in {"do": do, "given": given}.items():
+        if values:
+            pairs = ", ".join(f"{name}={value}" for name, value in values.items())
+            parts.append(f"{word}({pairs})")
+    return "  ".join(parts)

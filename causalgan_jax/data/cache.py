@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from causalgan_jax.errors import DataError
 from causalgan_jax.files import lock
-from causalgan_jax.files.paths import PathLike, as_path, is_remote, retried
+from causalgan_jax.files.paths import BucketPath, PathLike, as_path, is_remote, retried
 
 MAX_BYTES = 20 * 2**30  # beyond this, the least recently used entries are evicted
 SETTLED_SECONDS = 2  # a file younger than this might change again within one tick of its file system's clock
@@ -44,15 +44,18 @@ def content_key(paths: Sequence[PathLike], folder: Path) -> str:
     """
     if not paths or is_remote(paths[0]):
         return _checksums(paths)
-    started, statuses = time.time_ns(), list(map(_status, paths))
+    started = time.time_ns()
+    statuses = [_status(path) for path in paths]
     # Some file systems make up inodes and change times, so the start of a few files is compared as well.
     heads = [_checksum(path, 2**16) for path in paths[:: 1 + len(paths) // 32]]
     entry = cache_entry(folder, "content", statuses, heads)
     with contextlib.suppress(OSError):
-        if re.fullmatch("[0-9a-f]{64}", key := entry.with_suffix(".key").read_text(errors="replace")):
-            return key
+        remembered = entry.with_suffix(".key").read_text(errors="replace")
+        if re.fullmatch("[0-9a-f]{64}", remembered):
+            return remembered
     key = _checksums(paths)
-    if all(status[0] < started - SETTLED_SECONDS * 10**9 for status in statuses if status):
+    change_times = [status[0] for status in statuses if status]
+    if all(changed < started - SETTLED_SECONDS * 10**9 for changed in change_times):
         with building(entry), written_atomically(entry.with_suffix(".key")) as file:
             file.write(key.encode())
     return key
@@ -77,11 +80,16 @@ def _checksum(path: PathLike, length: int | None = None) -> object:
     """Of the whole file, or of its first `length` bytes. A bucket keeps checksums, which saves the download."""
 
     def attempt() -> object:
-        source: Any = as_path(path) if is_remote(path) else None
-        if hasattr(source, "request") and (info := source.request("info")).get("crc32c"):
-            return info["size"], info["crc32c"]
-        with source.open("rb") if source else open(path, "rb") as file:
-            return (hashlib.sha256(file.read(length)) if length else hashlib.file_digest(file, "sha256")).digest()
+        remote = as_path(path) if is_remote(path) else None
+        if isinstance(remote, BucketPath):
+            info = remote.request("info")
+            if info.get("crc32c"):
+                return info["size"], info["crc32c"]
+        file: Any
+        with remote.open("rb") if remote else open(path, "rb") as file:
+            if length:
+                return hashlib.sha256(file.read(length)).digest()
+            return hashlib.file_digest(file, "sha256").digest()
 
     with contextlib.suppress(OSError):  # reported when the image is decoded
         return retried(attempt, path)

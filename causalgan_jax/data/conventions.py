@@ -26,19 +26,24 @@ class Conventions:
 
     @classmethod
     def of(cls, settings: Any, names: Sequence[str], fit_rows: str = "all") -> "Conventions":
-        kinds, listed = [], []
+        kinds = []
+        listed = []
         for name, text in _pairs("types", settings.types, names):
             if not name:
                 raise DataError(f"data.types cannot be read at {text!r}: write it as 'age=continuous'.")
-            kind, _, values = f"ordinal:{text}".partition(":") if re.match("[^:]*<", text) else text.partition(":")
-            if (kind := canonical(kind)) not in KINDS:
-                raise DataError(f"data.types has the unknown type {text!r}: {did_you_mean(text, KINDS)}")
+            kind, values = _kind_and_values(text)
             kinds.append((name, kind))
             if values:
                 listed.append((name, _listed(name, kind, values)))
-        missing, blank = (tuple(_pairs(key, settings[key], names)) for key in ("missing", "blank"))
-        group, split = settings.group.strip(), settings.split.strip()
-        return cls(tuple(kinds), tuple(listed), missing, blank, group, split, fit_rows)
+        return cls(
+            kinds=tuple(kinds),
+            listed=tuple(listed),
+            missing=tuple(_pairs("missing", settings.missing, names)),
+            blank=tuple(_pairs("blank", settings.blank, names)),
+            group=settings.group.strip(),
+            split=settings.split.strip(),
+            fit_rows=fit_rows,
+        )
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Conventions":
@@ -70,29 +75,46 @@ class Conventions:
 
 
 def _pairs(key: str, setting: Any, names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    if hasattr(setting, "items"):
-        entries = [(str(name), value) for name, value in setting.items()]
-    else:
-        parts = (
-            setting
-            if isinstance(setting, list | tuple)
-            else re.split(r"[,;\n]", "" if setting is None else str(setting))
-        )
-        entries = [
-            (name, value) for part in parts if str(part).strip() for name, _, value in [str(part).rpartition("=")]
-        ]
-    for name, value in entries:
+    """Each (label, text) in the setting `data.KEY`. A list of values is an order in `data.types`."""
+    for name, value in _entries(setting):
         try:
             label = names[position(name, names, DataError)] if name.strip() else ""
         except DataError as error:
             raise DataError(f"data.{key}: {error}") from None
-        values = [str(each).strip() for each in (value if isinstance(value, list | tuple) else [value])]
-        yield from ((label, text) for text in (["<".join(values)] if key == "types" else values))
+        values = value if isinstance(value, list | tuple) else [value]
+        texts = [str(each).strip() for each in values]
+        if key == "types":
+            texts = ["<".join(texts)]
+        for text in texts:
+            yield label, text
+
+
+def _entries(setting: Any) -> list[tuple[str, Any]]:
+    """The (name, value) pairs of a mapping, of a list of `NAME=VALUE`, or of one text with several of those."""
+    if setting is None:
+        return []
+    if hasattr(setting, "items"):
+        return [(str(name), value) for name, value in setting.items()]
+    parts = setting if isinstance(setting, list | tuple) else re.split(r"[,;\n]", str(setting))
+    partitioned = [str(part).rpartition("=") for part in parts if str(part).strip()]
+    return [(name, value) for name, _, value in partitioned]
+
+
+def _kind_and_values(text: str) -> tuple[str, str]:
+    """Splits `KIND` or `KIND:VALUES`. An order such as `low<high` needs no kind."""
+    if re.match("[^:]*<", text):
+        return Ordinal.kind, text
+    kind, _, values = text.partition(":")
+    if canonical(kind) not in KINDS:
+        raise DataError(f"data.types has the unknown type {text!r}: {did_you_mean(text, KINDS)}")
+    return canonical(kind), values
 
 
 def _listed(name: str, kind: str, text: str) -> tuple[str, ...]:
-    values = tuple(map(visible, text.split(_ORDER_MARKS.get(kind, "\0"))))
-    if len(set(values)) < max(len(values), 2) or "" in values or (kind == Binary.kind and len(values) > 2):
+    values = tuple(map(visible, text.split(_ORDER_MARKS[kind]))) if kind in _ORDER_MARKS else ()
+    has_right_length = len(values) == 2 if kind == Binary.kind else len(values) >= 2
+    has_repeats = len(set(values)) < len(values)
+    if not has_right_length or has_repeats or "" in values:
         raise DataError(
             f"data.types cannot be read at {text!r}: list each value once, as '{name}=ordinal:low<medium<high' "
             f"or '{name}=categorical:AA|Aa|aa'."

@@ -97,7 +97,8 @@ class Dataset:
         if self.groups is None:
             return self.fitted_rows
         order = np.random.default_rng(0).permutation(self.fitted_rows)
-        return np.sort(order[np.unique(self.groups[order], return_index=True)[1]])
+        _, first_of_group = np.unique(self.groups[order], return_index=True)
+        return np.sort(order[first_of_group])
 
 
 def observed_rows(
@@ -107,7 +108,9 @@ def observed_rows(
     rows = np.flatnonzero(is_wanted)
     if weights is None:
         return rows
-    return np.repeat(rows, weights[rows].astype(int) if weighting.kind == COUNT else weights[rows] > 0)
+    if weighting.kind == COUNT:
+        return np.repeat(rows, weights[rows].astype(int))
+    return rows[weights[rows] > 0]
 
 
 def fingerprint(*arrays: np.ndarray) -> str:

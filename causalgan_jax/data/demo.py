@@ -12,8 +12,7 @@ from jaxtyping import Float, Int, Shaped, UInt8
 from PIL import Image, ImageDraw
 
 from causalgan_jax.data.images.preparing import ImageReader
-from causalgan_jax.data.sources.source import Source
-from causalgan_jax.data.tables.splits import Rows
+from causalgan_jax.data.sources.source import RowImages, Source
 from causalgan_jax.data.tables.table import Table
 
 ROWS = 8_000
@@ -38,7 +37,11 @@ _YOUNG_HAIR = np.array([(28, 22, 20), (88, 50, 24), (150, 66, 24), (206, 150, 40
 _GREY_HAIR = np.array([(196, 196, 200), (240, 240, 240)])
 _BACKGROUNDS = np.array([(70, 165, 110), (60, 160, 185), (85, 125, 215), (145, 115, 205)])
 _SHIRTS = np.array([(30, 50, 110), (30, 100, 80), (200, 170, 60), (120, 50, 120)])
-_INK, _FRAME, _LIPSTICK, _LIPS = (22, 14, 12), (16, 20, 60), (235, 10, 70), (104, 58, 44)
+_INK = 22, 14, 12
+_FRAME = 16, 20, 60
+_LENS = 190, 232, 255
+_LIPSTICK = 235, 10, 70
+_LIPS = 104, 58, 44
 _SUPERSAMPLING = 4
 
 Colour = tuple[int, ...]
@@ -70,16 +73,16 @@ def demo_source(size: int) -> Source:
     labels, looks = demo_people(ROWS, SEED)
 
     @contextlib.contextmanager
-    def pictures(_: Table, rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
-        def draw(at: int) -> Image.Image:
-            return _draw_face({name for name in labels if labels[name][rows[at]]}, looks[rows[at]], size)
+    def pictures() -> Iterator[RowImages]:
+        def draw(row: int) -> Image.Image:
+            return _draw_face({name for name in labels if labels[name][row]}, looks[row], size)
 
         # This file draws the images, so its text is their cache key.
         key = inspect.getsource(sys.modules[__name__]) + PIL.__version__ + np.__version__
-        yield np.ones(len(rows), bool), ImageReader("the demo", list(map(str, rows)), key, draw)
+        yield np.ones(ROWS, bool), ImageReader("the demo", list(map(str, range(ROWS))), key, draw)
 
     table = Table.from_frame(pd.DataFrame(labels), "the demo")
-    return Source(table, pictures, lambda rows: rows >= ROWS - HELD_OUT_ROWS)
+    return Source(table, pictures, lambda: np.arange(ROWS) >= ROWS - HELD_OUT_ROWS)
 
 
 def _blend(palette: Int[np.ndarray, "colours 3"], share: float, brightness: float = 1.0) -> Colour:
@@ -98,8 +101,10 @@ def _draw_face(has: set[str], look: Float[np.ndarray, " looks"], size: int) -> I
     image = Image.new("RGB", (size * _SUPERSAMPLING,) * 2, _blend(_BACKGROUNDS, hue, 0.8 + 0.35 * light))
     pen = ImageDraw.Draw(image)
     unit = size * _SUPERSAMPLING / 32
-    middle_x, middle_y = 14.5 + 3 * across, 15.5 + 2 * down
-    width, height = 8.6 + 1.8 * wide, 11.2 + 1.4 * tall
+    middle_x = 14.5 + 3 * across
+    middle_y = 15.5 + 2 * down
+    width = 8.6 + 1.8 * wide
+    height = 11.2 + 1.4 * tall
 
     def box(x: float, y: float, half_width: float, half_height: float) -> tuple[float, float, float, float]:
         x, y = middle_x + x, middle_y + y
@@ -125,12 +130,13 @@ def _draw_face(has: set[str], look: Float[np.ndarray, " looks"], size: int) -> I
 
     for side in (-1, 1):
         if "Eyeglasses" in has:
-            pen.ellipse(box(side * 4.3, -2.8, 4, 3.5), (190, 232, 255), _FRAME, thickness(1.3))
+            pen.ellipse(box(side * 4.3, -2.8, 4, 3.5), _LENS, _FRAME, thickness(1.3))
         pen.ellipse(box(side * 4.3, -2.8, 1.2, 1.3), _INK)
     if "Eyeglasses" in has:
         pen.rectangle(box(0, -3.2, 1, 0.6), _FRAME)
 
-    lips, lip_width = (_LIPSTICK, 1.6) if "Wearing_Lipstick" in has else (_LIPS, 0.7)
+    lips = _LIPSTICK if "Wearing_Lipstick" in has else _LIPS
+    lip_width = 1.6 if "Wearing_Lipstick" in has else 0.7
     if "Smiling" in has:
         grown = lip_width - 0.7
         pen.chord(box(0, 5.4 - grown / 2, 5.3 + grown, 4.7 + 1.5 * grown), 0, 180, lips)

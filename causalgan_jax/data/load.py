@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from etils import epath
+from jaxtyping import Bool
 
 from causalgan_jax.data.cache import cache_folder
 from causalgan_jax.data.conventions import Conventions
-from causalgan_jax.data.dataset import Dataset, Images, fingerprint, observed_rows
+from causalgan_jax.data.dataset import Dataset, Images, fingerprint
 from causalgan_jax.data.demo import demo_source
-from causalgan_jax.data.images.preparing import ImageReader, Preparation, cached_pixels, fitted_arrays
+from causalgan_jax.data.images.preparing import DecodedImages, ImageReader, Preparation, cached_pixels, prepared_array
 from causalgan_jax.data.sources.folders import folder_source
 from causalgan_jax.data.sources.in_memory import checked_images
 from causalgan_jax.data.sources.parquet import parquet_source
@@ -26,7 +27,7 @@ from causalgan_jax.data.tables.order import refuse_unordered_counts
 from causalgan_jax.data.tables.reading import as_table, read_table
 from causalgan_jax.data.tables.splits import Split, held_out_by_path, read_split
 from causalgan_jax.data.tables.table import Table, refuse_summary_rows, row_texts
-from causalgan_jax.data.tables.weights import SAMPLING, Weighting, read_weights, refuse_unused_weights
+from causalgan_jax.data.tables.weights import Weighting, read_weights, refuse_unused_weights
 from causalgan_jax.errors import DataError, QueryError, warn
 from causalgan_jax.files.paths import StrictPath, as_path, is_remote
 from causalgan_jax.labels.kinds import Continuous, Label
@@ -79,53 +80,75 @@ def _labelled(
     *,
     with_images: bool,
 ) -> Dataset:
-    table, uses_split = source.table, with_images or conventions.fit_rows != "all"
+    """The table's split, weights, labels and groups, in that order, since each needs those before it."""
+    table = source.table
     if not known:
         refuse_summary_rows(table)
-    held_out, origin = _split(source, names, conventions.split, is_used=uses_split)
-    weights, weighting = read_weights(table, names, weighting)
-    fitted_rows = observed_rows(~held_out | (conventions.fit_rows == "all"), weights, weighting)
-    if not len(fitted_rows):
-        raise DataError(f"{weighting.column} is 0 in every training row of {table.name}: check data.weight.")
-    sampling_weights = weights[fitted_rows] if weights is not None and weighting.kind == SAMPLING else None
-    labels, codes = _encoded(table, names, conventions, known, fitted_rows, sampling_weights)
+    uses_split = with_images or conventions.fit_rows != "all"
+    dataset = _unlabelled(source, names, conventions, weighting, uses_split=uses_split)
+
+    labels, codes = _encoded(table, names, known, dataset)
+    dataset = dataclasses.replace(dataset, labels=labels, codes=codes, fingerprint=fingerprint(codes))
     if not weighting.column:
         refuse_unused_weights(table, labels, codes, with_images=with_images)
-    group = conventions.group or find_group(table, [*names, *weighting.columns], codes)
-    groups = None if canonical(group) in ("", "none") else read_groups(table, group)
-    if groups is not None and uses_split:
-        refuse_shared_groups(table, group, groups, held_out)
+
+    dataset = _with_groups(dataset, table, names, uses_split=uses_split)
     if not (with_images or known):
-        # Without images nothing else notices an image that has several rows, and so would count several times.
-        if (files := named_file_column(table, conventions.columns(names))) is not None:
-            refuse_duplicate_files(table, row_texts(files))
-        elif groups is not None and not conventions.group and table.find(group) is not None:
-            refuse_copied_rows(table, group, groups, codes)
-    conventions = dataclasses.replace(conventions, group=group)
-    dataset = Dataset(
-        labels,
-        codes,
-        None,
-        fingerprint(codes),
-        {},
-        held_out,
-        groups,
-        conventions,
-        split=origin,
-        weights=weights,
-        weighting=weighting,
-    )
+        _refuse_repeated_images(dataset, table, names, conventions)
     if inferred := set(names) - {label.name for label in known} - dict(conventions.kinds).keys():
         refuse_unordered_counts(labels, codes[dataset.independent_rows()], inferred)
     return dataset
 
 
+def _unlabelled(
+    source: Source, names: Sequence[str], conventions: Conventions, weighting: Weighting, *, uses_split: bool
+) -> Dataset:
+    """A data set with its split and weights alone. These decide the rows from which the labels are estimated."""
+    table = source.table
+    split = _split(source, names, conventions.split, is_used=uses_split)
+    weights, weighting = read_weights(table, names, weighting)
+    dataset = Dataset(
+        labels=(),
+        codes=np.empty((len(table), 0), np.float32),
+        images=None,
+        fingerprint="",
+        left_out={},
+        held_out=split.held_out,
+        conventions=conventions,
+        split=split.origin,
+        weights=weights,
+        weighting=weighting,
+    )
+    if not len(dataset.fitted_rows):
+        raise DataError(f"{weighting.column} is 0 in every training row of {table.name}: check data.weight.")
+    return dataset
+
+
+def _with_groups(dataset: Dataset, table: Table, names: Sequence[str], *, uses_split: bool) -> Dataset:
+    group = dataset.conventions.group or find_group(table, [*names, *dataset.weighting.columns], dataset.codes)
+    groups = None if canonical(group) in ("", "none") else read_groups(table, group)
+    if groups is not None and uses_split:
+        assert dataset.held_out is not None
+        refuse_shared_groups(table, group, groups, dataset.held_out)
+    conventions = dataclasses.replace(dataset.conventions, group=group)
+    return dataclasses.replace(dataset, groups=groups, conventions=conventions)
+
+
+def _refuse_repeated_images(dataset: Dataset, table: Table, names: Sequence[str], stated: Conventions) -> None:
+    """In a run without images, nothing else notices an image that has several rows and would count several times."""
+    group = dataset.conventions.group
+    if (files := named_file_column(table, stated.columns(names))) is not None:
+        refuse_duplicate_files(table, row_texts(files))
+    elif dataset.groups is not None and not stated.group and table.find(group) is not None:
+        refuse_copied_rows(table, group, dataset.groups, dataset.codes)
+
+
 def _split(source: Source, names: Sequence[str], setting: str, *, is_used: bool) -> Split:
-    """A split that nothing uses may be unclear."""
+    """An unclear split is an error only if it is used, or was named in `data.split`."""
     table = source.table
     try:
         if source.held_out and not setting:
-            split = Split(source.held_out(np.arange(len(table))), "the data set's own partition")
+            split = Split(source.held_out(), "the data set's own partition")
         else:
             split = read_split(table, names, setting)
     except DataError:
@@ -141,13 +164,10 @@ def _split(source: Source, names: Sequence[str], setting: str, *, is_used: bool)
 
 
 def _encoded(
-    table: Table,
-    names: Sequence[str],
-    conventions: Conventions,
-    known: Sequence[Label],
-    fitted_rows: np.ndarray,
-    weights: np.ndarray | None,
+    table: Table, names: Sequence[str], known: Sequence[Label], unlabelled: Dataset
 ) -> tuple[tuple[Label, ...], CodeTable]:
+    """The labels `names` and their codes. Those that are not `known` are inferred from the table."""
+    conventions = unlabelled.conventions
     labels = {label.name: label for label in known if label.name in names}
     # Held-out rows may lie beyond the fitted range, which is no cause for a warning.
     unbounded = [
@@ -159,8 +179,10 @@ def _encoded(
     except QueryError as error:
         raise DataError(f"{table.name} does not fit the labels that the model was trained with. {error}") from None
     if new := [name for name in names if name not in labels]:
-        added, added_codes = infer_labels(table, new, conventions, fitted_rows, weights)
-        labels, codes = labels | dict(zip(new, added, strict=True)), np.hstack([codes, added_codes])
+        rows = unlabelled.fitted_rows
+        added, added_codes = infer_labels(table, new, conventions, rows, unlabelled.sampling_weights(rows))
+        labels |= dict(zip(new, added, strict=True))
+        codes = np.hstack([codes, added_codes])
     order = [list(labels).index(name) for name in names]
     return tuple(labels[name] for name in names), np.ascontiguousarray(codes[:, order])
 
@@ -207,27 +229,21 @@ def _path(setting: str) -> epath.Path:
 
 
 def _with_images(dataset: Dataset, settings: Any, source: Source, array: np.ndarray | None) -> Dataset:
-    table, held_out, form = source.table, dataset.held_out, Preparation.of(settings)
-    assert held_out is not None
+    table = source.table
+    form = Preparation.of(settings)
     if array is not None:
-        pixels = fitted_arrays(checked_images(array, len(table)), np.arange(len(table)), form)
-        has_picture, files = np.ones(len(table), bool), []
+        pixels = prepared_array(checked_images(array, len(table)), form)
+        has_picture = np.ones(len(table), bool)
+        files: list[str] = []
     else:
-        cache = _cache_outside(settings, source.folder)
-        with source.pictures(table, np.arange(len(table))) as (has_picture, pictures):
-            if not has_picture[~held_out].any():
-                raise DataError(
-                    f"No training row of {table.name} has an image in {pictures.location}: "
-                    "check data.images and the split."
-                )
-            if not (dataset.split or dataset.conventions.split):
-                _refuse_split_folders(table, pictures)
-            pixels = cached_pixels(pictures, cache, form)
-        files = [pictures.names[at] for at in pixels.readable]
+        pixels, has_picture, files = _decoded_files(dataset, source, form, _cache_outside(settings, source.folder))
     rows = np.flatnonzero(has_picture)[pixels.readable]
+    held_out = dataset.held_out
+    assert held_out is not None
     if held_out[rows].all():
         raise DataError(f"No training row of {table.name} has a readable image: replace the files.")
-    if len(lacking := np.flatnonzero(~has_picture & ~held_out)):
+    lacking = np.flatnonzero(~has_picture & ~held_out)
+    if len(lacking):
         warn(
             f"{len(lacking):,} of {(~held_out).sum():,} training rows have no image, and train the "
             f"controller only; the first is {table.place(lacking[0])}."
@@ -239,6 +255,23 @@ def _with_images(dataset: Dataset, settings: Any, source: Source, array: np.ndar
         "an unreadable image (the labels are used)": int(has_picture.sum()) - len(rows),
     }
     return dataclasses.replace(dataset, images=images, left_out={why: n for why, n in left_out.items() if n})
+
+
+def _decoded_files(
+    dataset: Dataset, source: Source, form: Preparation, cache: Path
+) -> tuple[DecodedImages, Bool[np.ndarray, " rows"], list[str]]:
+    """The source's images, whether each row has one, and the names of those that could be read."""
+    table = source.table
+    assert dataset.held_out is not None
+    with source.pictures() as (has_picture, pictures):
+        if not has_picture[~dataset.held_out].any():
+            raise DataError(
+                f"No training row of {table.name} has an image in {pictures.location}: check data.images and the split."
+            )
+        if not (dataset.split or dataset.conventions.split):
+            _refuse_split_folders(table, pictures)
+        pixels = cached_pixels(pictures, cache, form)
+    return pixels, has_picture, [pictures.names[at] for at in pixels.readable]
 
 
 def _refuse_split_folders(table: Table, pictures: ImageReader) -> None:

@@ -23,7 +23,9 @@ def write_samples(out: epath.Path, table: pd.DataFrame, blocks: Iterable[np.ndar
         raise RunError(f"{out} is not empty: choose a new folder, so that nothing is overwritten or mixed up.")
     out.mkdir(parents=True, exist_ok=True)
     try:
-        write_table(table if blocks is None else _with_images(out, table, blocks, caption), out / "labels.csv")
+        if blocks is not None:
+            table = _with_images(out, table, blocks, caption)
+        write_table(table, out / "labels.csv")
     except BaseException:
         if (out / "images").exists():
             (out / "images").rmtree()
@@ -41,13 +43,21 @@ def _with_images(out: epath.Path, table: pd.DataFrame, blocks: Iterable[np.ndarr
         for number, images in enumerate(blocks):
             if number == 0 and len(images):
                 (out / "sheet.png").write_bytes(sheets.png(sheets.grid(images[:ON_SHEET], caption)))
-            list(pool.map(lambda image, path: path.write_bytes(sheets.png(sheets.picture(image))), images, paths))
+            list(pool.map(_write_image, images, paths))
             bar.update(len(images))
-    # JSON, since the apostrophes that guard a spreadsheet would become part of the values.
-    reserved = {title: f"{title}_label" for title in table if title in ("file_name", "image")}
-    # A float32 is written with its own shortest digits: 0.1, not 0.10000000149.
-    floats = {title: table[title].astype(str).astype(float) for title in table.select_dtypes(np.float32)}
-    records = pd.DataFrame({**table, **floats}).rename(columns=reserved).assign(file_name=names).to_dict("records")
-    (out / "images" / "metadata.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in records))
+    (out / "images" / "metadata.jsonl").write_text(_metadata(table, names))
     column = "image_file" if "file" in map(canonical, table) else "file"
     return pd.DataFrame({column: [f"images/{name}" for name in names], **table})
+
+
+def _write_image(pixels: np.ndarray, path: epath.Path) -> None:
+    path.write_bytes(sheets.png(sheets.picture(pixels)))
+
+
+def _metadata(table: pd.DataFrame, files: list[str]) -> str:
+    """The labels for Hugging Face, as JSON lines. In a CSV, our guards against formulas would be read as values."""
+    # A float32 is written with its own shortest digits: 0.1, not 0.10000000149.
+    floats = {title: table[title].astype(str).astype(float) for title in table.select_dtypes(np.float32)}
+    reserved = {title: f"{title}_label" for title in table if title in ("file_name", "image")}
+    frame = pd.DataFrame({**table, **floats}).rename(columns=reserved).assign(file_name=files)
+    return "".join(f"{json.dumps(record)}\n" for record in frame.to_dict("records"))

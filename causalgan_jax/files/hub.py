@@ -5,7 +5,7 @@ from collections.abc import Callable
 import huggingface_hub.errors
 from etils import epath
 
-from causalgan_jax.errors import CausalGanError, is_transient
+from causalgan_jax.errors import CausalGanError, first_line, is_transient
 from causalgan_jax.files.paths import retried
 
 
@@ -20,8 +20,10 @@ def from_hub(download: Callable[[], str], model: str) -> epath.Path:
         try:
             return download()
         except Exception as error:  # The hub's HTTP library, and so its errors, change between releases.
-            reason = str(error).strip().partition("\n")[0][:160] or type(error).__name__
-            raise (ConnectionError if _is_outage(error) else HubRefusal)(reason) from None
+            reason = first_line(error, limit=160)
+            if _is_outage(error):
+                raise ConnectionError(reason) from None
+            raise HubRefusal(reason) from None
 
     return epath.Path(retried(attempt, f"{model} on the model hub"))
 

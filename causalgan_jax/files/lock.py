@@ -19,7 +19,8 @@ from causalgan_jax.log import LOG
 
 LOCK_FILE = ".lock"
 LEASE_SECONDS = 90
-_NO_FLOCK = errno.ENOSYS, errno.EOPNOTSUPP, 524  # the last is Linux's internal ENOTSUPP, which some mounts let out
+_ENOTSUPP = 524  # internal to Linux, but some mounts return it
+_NO_FLOCK = errno.ENOSYS, errno.EOPNOTSUPP, _ENOTSUPP
 
 
 class Locked(RunError):
@@ -71,7 +72,8 @@ def _flock(path: epath.Path, held: contextlib.ExitStack) -> bool:
 @contextlib.contextmanager
 def lease(folder: epath.Path, seconds: float, name: str = LOCK_FILE) -> Iterator[None]:
     """A lock for storage that has none. The holder keeps rewriting a file, and one that stays unchanged has expired."""
-    path, done = as_path(folder) / name, threading.Event()
+    path = as_path(folder) / name
+    done = threading.Event()
 
     def read() -> bytes:
         with contextlib.suppress(FileNotFoundError):
@@ -79,7 +81,8 @@ def lease(folder: epath.Path, seconds: float, name: str = LOCK_FILE) -> Iterator
         return b""
 
     def write() -> bytes:
-        write_whole(path, token := uuid.uuid4().hex.encode())
+        token = uuid.uuid4().hex.encode()
+        write_whole(path, token)
         return token
 
     def renew() -> None:
@@ -87,7 +90,8 @@ def lease(folder: epath.Path, seconds: float, name: str = LOCK_FILE) -> Iterator
             with contextlib.suppress(RunError, TransientError):  # more tries come before the lease runs out
                 write()
 
-    seen, deadline = read(), time.monotonic() + seconds
+    seen = read()
+    deadline = time.monotonic() + seconds
     if seen:
         LOG.info(f"Waiting up to {seconds:g} s to see whether the process that locked {folder} is still alive")
     while seen and time.monotonic() < deadline:

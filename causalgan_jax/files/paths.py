@@ -7,16 +7,25 @@ that `as_path` returns retry a transient failure and then raise, so it is safe t
 import contextlib
 import errno
 import fnmatch
+import functools
+import importlib
+import io
 import os
+import posixpath
 import stat
 import time
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
-from etils import epath
+from etils import epath, epy
+from etils.epath import stat_utils
 
 from causalgan_jax.errors import RunError, TransientError, is_transient
 from causalgan_jax.log import LOG
+
+# It imports gcsfs, which is an extra, and which local paths never need.
+with epy.lazy_imports():
+    from causalgan_jax.files import buckets
 
 PathLike = str | os.PathLike[str]
 RETRY_DELAYS = 1, 4, 15  # seconds
@@ -29,10 +38,12 @@ _LocalPath = epath.Path if TYPE_CHECKING else type(epath.Path())
 def as_path(path: PathLike) -> epath.Path:
     """An absolute path, which Orbax requires, or a gs:// address."""
     text = os.fspath(path)
+    if not is_remote(text):
+        return StrictPath(os.path.abspath(os.path.expanduser(text)))
     if not text.startswith("gs://"):
-        return epath.Path(text) if is_remote(text) else StrictPath(os.path.abspath(os.path.expanduser(text)))
+        return epath.Path(text)
     try:
-        from causalgan_jax.files.buckets import BucketPath
+        importlib.import_module("causalgan_jax.files.buckets")
     except ImportError:
         raise RunError(f"{text} is in a bucket, which needs pip install 'causalgan-jax[gcs]'.") from None
     return BucketPath(text)
@@ -73,10 +84,11 @@ class StrictPath(_LocalPath):  # type: ignore[valid-type, misc]
     def glob(self, pattern: str) -> Iterator[Self]:
         """As in a shell, a wildcard does not match a leading dot."""
         first, _, rest = pattern.partition("/")
-        for entry in [self] if first == "." else self.iterdir() if self.is_dir() else ():
-            is_hidden = entry.name.startswith(".") and not first.startswith(".")
-            if first == "." or (fnmatch.fnmatch(entry.name, first) and not is_hidden):
-                yield from entry.glob(rest) if rest else [entry]
+        for entry in self._matching(first):
+            if rest:
+                yield from entry.glob(rest)
+            else:
+                yield entry
 
     def open(self, mode: str = "r", **options: Any) -> IO[Any]:
         return retried(lambda: super(StrictPath, self).open(mode, **options), self)
@@ -88,6 +100,15 @@ class StrictPath(_LocalPath):  # type: ignore[valid-type, misc]
         """The relative names of all files below this folder."""
         return retried(lambda: _walk(self), self)
 
+    def _matching(self, pattern: str) -> list[Self]:
+        """The entries that fit one part of a glob pattern."""
+        if pattern == ".":
+            return [self]
+        if not self.is_dir():
+            return []
+        entries = [entry for entry in self.iterdir() if fnmatch.fnmatch(entry.name, pattern)]
+        return [entry for entry in entries if pattern.startswith(".") or not entry.name.startswith(".")]
+
     def _is_folder(self) -> bool | None:
         """None if there is nothing."""
         try:
@@ -96,6 +117,66 @@ class StrictPath(_LocalPath):  # type: ignore[valid-type, misc]
             if error.errno not in _ABSENT:
                 raise
         return None
+
+
+class BucketPath(StrictPath):
+    """A gs:// address. A call may raise `FileNotFoundError`, `PermissionError` or, after retries, `TransientError`."""
+
+    _PATH = posixpath
+
+    def iterdir(self) -> Iterator[Self]:
+        return iter([self / name for name in self._relative(self.request("ls", detail=False))])
+
+    def files(self) -> list[str]:
+        # Some tools write an empty object, with a closing slash, to stand for a folder.
+        return [name for name in self._relative(self.request("find")) if not name.endswith("/")]
+
+    def stat(self) -> stat_utils.StatResult:
+        info = self.request("info")
+        changed = int(info["mtime"].timestamp()) if "mtime" in info else 0
+        return stat_utils.StatResult(info["type"] == "directory", info["size"], changed)
+
+    def open(self, mode: str = "r", **options: Any) -> IO[Any]:
+        if "r" not in mode:
+            return buckets.open_for_writing(str(self), mode)
+        status = self.stat()
+        if status.is_directory:
+            raise IsADirectoryError(errno.EISDIR, "Is a directory", str(self))
+        file = buckets.RangeReader(str(self), status.length, functools.partial(self.request, "cat_file"))
+        return file if "b" in mode else io.TextIOWrapper(file, "utf-8")
+
+    def read_bytes(self) -> bytes:
+        return self.request("cat_file")
+
+    def write_bytes(self, data: bytes) -> int:
+        """The object appears only once it is complete."""
+        self.request("pipe_file", data)
+        return len(data)
+
+    def mkdir(self, *_: Any, **__: Any) -> None:
+        """A folder in a bucket begins with its first file."""
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        """A missing object is no error, since an earlier try may have removed it and lost its reply."""
+        with contextlib.suppress(FileNotFoundError):
+            self.request("rm_file")
+
+    def rmtree(self, missing_ok: bool = True) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.request("rm", recursive=True)
+
+    def request(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """Calls gcsfs's `method` on this path, with retries."""
+        return retried(lambda: buckets.request(method, str(self), *arguments, **options), self)
+
+    def _is_folder(self) -> bool | None:
+        with contextlib.suppress(FileNotFoundError):
+            return self.stat().is_directory
+        return None
+
+    def _relative(self, names: list[str]) -> list[str]:
+        prefix = f"{str(self).removeprefix('gs://')}/"
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix) and name != prefix]
 
 
 def files_below(folder: PathLike) -> list[str]:
@@ -111,9 +192,12 @@ def _walk(folder: epath.Path) -> list[str]:
     if not folder.is_dir():
         return []
     # A remote walk drops the scheme, so the names are taken relative to its own first folder.
-    found = [(os.fspath(parent), names) for parent, _, names in folder.walk(on_error=fail)]
-    paths = (os.path.relpath(os.path.join(parent, name), found[0][0]) for parent, names in found for name in names)
-    return [path.replace(os.sep, "/") for path in paths]
+    listings = [(os.fspath(parent), names) for parent, _, names in folder.walk(on_error=fail)]
+    paths = [os.path.join(parent, name) for parent, names in listings for name in names]
+    if not paths:
+        return []
+    root, _ = listings[0]
+    return [os.path.relpath(path, root).replace(os.sep, "/") for path in paths]
 
 
 def remove_if_empty(folder: epath.Path) -> None:

@@ -18,7 +18,8 @@ def write_picture(path: epath.Path, image: Image.Image) -> None:
         raise RunError(f"{path} exists, and was not written by causalgan: choose another --out, or remove it.")
     notes = PngImagePlugin.PngInfo()
     notes.add_text("Software", _MAKER)
-    image.save(buffer := io.BytesIO(), "PNG", pnginfo=notes)
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", pnginfo=notes)
     write_whole(path, buffer.getvalue())
 
 

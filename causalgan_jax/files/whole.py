@@ -14,7 +14,10 @@ from causalgan_jax.files.paths import PathLike, as_path, is_remote, retried
 def write_whole(path: epath.Path, content: bytes) -> None:
     """Readers find the old file or the new one, never a part of either."""
     try:
-        retried(lambda: as_path(path).write_bytes(content) if is_remote(path) else _replace(path, content), path)
+        if is_remote(path):
+            retried(lambda: as_path(path).write_bytes(content), path)
+        else:
+            retried(lambda: _replace(path, content), path)
     except OSError as error:
         cure = "check the address and your credentials" if is_remote(path) else "free some space or check the path"
         raise RunError(f"Cannot write {path} ({error.strerror or error}): {cure}.") from None
@@ -24,11 +27,11 @@ def move_whole(source: epath.Path, target: epath.Path) -> None:
     """Moves a local file within its disk, or copies it to a bucket. On return it would survive a power cut."""
     if is_remote(target):
         return write_whole(target, source.read_bytes())
-    folders = list(itertools.takewhile(lambda folder: not folder.exists(), target.parents))
+    new_folders = list(itertools.takewhile(lambda folder: not folder.exists(), target.parents))
     target.parent.mkdir(parents=True, exist_ok=True)
     _sync(source)
     source.replace(target)
-    for added in (target, *folders):
+    for added in (target, *new_folders):
         _sync(added.parent)
 
 
@@ -41,9 +44,10 @@ def remove_drafts(folder: epath.Path) -> None:
 
 def _sync(path: PathLike) -> None:
     """Waits until a local file, or a folder's list of names, is on the disk."""
+    is_folder = os.path.isdir(path)
     # Windows and some network disks cannot do this for a folder.
-    with contextlib.suppress(OSError) if os.path.isdir(path) else contextlib.nullcontext():
-        descriptor = os.open(path, os.O_RDONLY if os.path.isdir(path) else os.O_RDWR)
+    with contextlib.suppress(OSError) if is_folder else contextlib.nullcontext():
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
         try:
             os.fsync(descriptor)
         finally:

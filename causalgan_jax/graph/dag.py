@@ -40,16 +40,20 @@ class Graph:
 
     def to_setting(self) -> dict[str, Any]:
         """`to_dict` with the hidden causes, for `config.graph`."""
-        return self.to_dict() | ({HIDDEN: list(map(list, self.confounded()))} if self.confounders else {})
+        setting: dict[str, Any] = dict(self.to_dict())
+        if self.confounders:
+            setting[HIDDEN] = [list(shared) for shared in self.confounded()]
+        return setting
 
     def district(self, index: int, among: Collection[int]) -> set[int]:
         """The label's c-component: the labels that bidirected paths within `among` connect to it."""
-        found = {index}
-        for _ in self.confounders:
-            found.update(
-                *(set(shared).intersection(among) for shared in self.confounders if found.intersection(shared))
-            )
-        return found
+        members = {index}
+        while True:
+            touching = [shared for shared in self.confounders if members.intersection(shared)]
+            neighbours = {label for shared in touching for label in shared if label in among}
+            if neighbours <= members:
+                return members
+            members |= neighbours
 
     @functools.cached_property
     def screens(self) -> tuple[tuple[int, ...], ...]:
@@ -58,11 +62,12 @@ class Graph:
         These are its parents or, with hidden causes, its district so far and that district's parents
         (Tian and Pearl, 2002).
         """
-        districts = [self.district(index, range(index + 1)) for index in range(len(self.names))]
-        return tuple(
-            tuple(sorted(district.union(*(self.parents[i] for i in district)) - {index}))
-            for index, district in enumerate(districts)
-        )
+        screens = []
+        for index in range(len(self.names)):
+            district = self.district(index, range(index + 1))
+            parents = {parent for member in district for parent in self.parents[member]}
+            screens.append(tuple(sorted((district | parents) - {index})))
+        return tuple(screens)
 
     def to_networkx(self) -> nx.DiGraph:
         """Hidden causes are in its attribute `<->`."""
@@ -76,18 +81,20 @@ class Graph:
 
 def ancestors(parents: Parents, nodes: Iterable[int], *, but: Collection[int] = ()) -> set[int]:
     """These nodes and their ancestors, along paths that avoid `but`."""
-    found, waiting = set(), list(nodes)
+    visited = set()
+    waiting = list(nodes)
     while waiting:
-        if (node := waiting.pop()) not in found and node not in but:
-            found.add(node)
+        node = waiting.pop()
+        if node not in visited and node not in but:
+            visited.add(node)
             waiting += parents[node]
-    return found
+    return visited
 
 
 def descendants(parents: Parents, nodes: Iterable[int], *, but: Collection[int] = ()) -> set[int]:
     """The descendants of these nodes, along paths that avoid `but`."""
     children: list[list[int]] = [[] for _ in parents]
-    for node, own in enumerate(parents):
-        for parent in own:
+    for node, node_parents in enumerate(parents):
+        for parent in node_parents:
             children[parent].append(node)
     return ancestors(children, (child for node in nodes for child in children[node]), but=but)

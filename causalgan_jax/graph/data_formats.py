@@ -42,8 +42,9 @@ def parse_json(text: str) -> nx.DiGraph:
         links = next((key for key in ("edges", "links") if key in content and "nodes" in content), None)
         if links:
             return from_networkx(nx.node_link_graph(content, directed=True, edges=links))
-        parents = [own or () for name, own in content.items() if name != HIDDEN]
-        if not all(isinstance(name, str) for names in (*parents, *content.get(HIDDEN, ())) for name in names):
+        name_lists = [parents or () for name, parents in content.items() if name != HIDDEN]
+        name_lists += content.get(HIDDEN, ())
+        if not all(isinstance(name, str) for names in name_lists for name in names):
             raise TypeError
         return from_parents(content.items())
     except GraphError:
@@ -61,32 +62,40 @@ def parse_edge_table(text: str) -> nx.DiGraph | None:
     lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;") and not line.lstrip().startswith("#")]
     delimiter = max(",;\t ", key=lambda mark: sum(mark in line for line in lines))
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
-    header = next(
-        (at for at, row in enumerate(rows[:5]) if _column(row, _CAUSES) >= 0 and _column(row, _EFFECTS) >= 0), None
-    )
-    if header is not None:
-        places = _column(rows[header], _CAUSES), _column(rows[header], _EFFECTS)
-        body = rows[header + 1 :]
-        if any("undirected" in map(canonical, row) for row in body):
-            raise GraphError("The list has undirected edges, which do not say which end is the cause: direct them.")
-        if all(len(row) == len(rows[header]) + 1 and row[0].isdecimal() and row[-1] for row in body):
-            # R writes no title above the row numbers.
-            body = [row[1:] for row in body]
-        pairs = [[row[at] if at < len(row) else "" for at in places] for row in body]
-        return from_parents((effect or cause, effect and cause) for cause, effect in pairs)
+    for at, row in enumerate(rows[:5]):
+        if columns := _edge_columns(row):
+            return _from_titled_rows(rows[at + 1 :], columns, width=len(row))
+    return _from_untitled_rows(rows, lines, delimiter)
+
+
+def _from_titled_rows(rows: list[list[str]], columns: tuple[int, int], width: int) -> nx.DiGraph:
+    """The rows below a header of `width` cells. A row with only one end is a label without an edge."""
+    if any("undirected" in map(canonical, row) for row in rows):
+        raise GraphError("The list has undirected edges, which do not say which end is the cause: direct them.")
+    if all(len(row) == width + 1 and row[0].isdecimal() and row[-1] for row in rows):
+        # R writes no title above the row numbers.
+        rows = [row[1:] for row in rows]
+    pairs = [[row[at] if at < len(row) else "" for at in columns] for row in rows]
+    return from_parents((effect, cause) if effect else (cause, None) for cause, effect in pairs)
+
+
+def _from_untitled_rows(rows: list[list[str]], lines: list[str], delimiter: str) -> nx.DiGraph | None:
+    """Rows of two cells are edges only if some name recurs."""
     # networkx ends each line with the edge's attributes.
-    pairs = [[cell for cell in row if cell not in ("", "{}")] for row in rows]
-    if len(pairs) > 1 and all(len(row) > 2 and set(row[1:]) <= {"0", "1", "-1", "0.0", "1.0"} for row in pairs[1:]):
+    rows = [[cell for cell in row if cell not in ("", "{}")] for row in rows]
+    if len(rows) > 1 and all(len(row) > 2 and set(row[1:]) <= {"0", "1", "-1", "0.0", "1.0"} for row in rows[1:]):
         raise GraphError(
             "The graph is an adjacency matrix, whose direction differs between tools: give edges, as 'A -> B'."
         )
-    names = [canonical(name) for row in pairs for name in row]
-    if max(map(len, pairs), default=0) != 2:
+    if max(map(len, rows), default=0) != 2:
         return None
-    if len(set(names)) < len(names) and (delimiter != " " or all(len(row) == 2 for row in pairs)):
-        return from_parents((row[-1], row[:-1]) for row in pairs)
-    if delimiter != " " and all(len(row) == 2 for row in pairs):
-        first, second = (name[:40] for name in pairs[0])
+    names = [canonical(name) for row in rows for name in row]
+    has_repeats = len(set(names)) < len(names)
+    are_all_pairs = all(len(row) == 2 for row in rows)
+    if has_repeats and (delimiter != " " or are_all_pairs):
+        return from_parents((row[-1], row[:-1]) for row in rows)
+    if delimiter != " " and are_all_pairs:
+        first, second = (name[:40] for name in rows[0])
         raise GraphError(
             f"The line {lines[0][:80]!r} may be an edge or two labels: write '{first} -> {second}' for an edge, or "
             "begin with the line 'cause,effect'; put labels without an edge on lines of their own."
@@ -94,17 +103,19 @@ def parse_edge_table(text: str) -> nx.DiGraph | None:
     return None
 
 
-def _column(header: list[str], titles: frozenset[str]) -> int:
-    return next((at for at, title in enumerate(header) if canonical(title) in titles), -1)
+def _edge_columns(titles: Iterable[str]) -> tuple[int, int] | None:
+    """The positions of the cause and the effect among a header's titles, if it has both."""
+    keys = list(map(canonical, titles))
+    causes = [at for at, key in enumerate(keys) if key in _CAUSES]
+    effects = [at for at, key in enumerate(keys) if key in _EFFECTS]
+    return (causes[0], effects[0]) if causes and effects else None
 
 
 def _pair(edge: Any) -> tuple[str, str]:
-    if isinstance(edge, dict):
-        edge = (
-            [next(name for key, name in edge.items() if canonical(key) in titles) for titles in (_CAUSES, _EFFECTS)]
-            if min(_column(list(edge), titles) for titles in (_CAUSES, _EFFECTS)) >= 0
-            else None
-        )
+    """The cause and effect in a JSON list of two, or in an object with keys such as `from` and `to`."""
+    if isinstance(edge, dict) and (columns := _edge_columns(edge)):
+        values = list(edge.values())
+        edge = [values[at] for at in columns]
     if not isinstance(edge, list):
         raise TypeError
     cause, effect = edge

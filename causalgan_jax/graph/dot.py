@@ -29,7 +29,8 @@ def parse_dot(text: str) -> nx.DiGraph:
             f"A DOT graph may have {MAX_DOT_CHARACTERS:,} characters: give a larger one as GML or as edges."
         )
     braces = re.findall("[{}]", re.sub(QUOTED, "", text))
-    if max(itertools.accumulate(1 if brace == "{" else -1 for brace in braces), default=0) > MAX_DOT_DEPTH:
+    depths = itertools.accumulate(1 if brace == "{" else -1 for brace in braces)
+    if max(depths, default=0) > MAX_DOT_DEPTH:
         raise GraphError(f"The DOT graph is nested over {MAX_DOT_DEPTH} deep: take out some subgraphs.")
     try:
         # `pydot.graph_from_dot_data` would print a syntax error instead of raising it.
@@ -55,8 +56,9 @@ class _Reader:
     def digraph(self) -> nx.DiGraph:
         # causal-learn numbers its nodes, and gives their names as labels.
         labels = {node: attributes.get("label", "") for node, attributes in self._nodes.items()}
-        numbered = all(map(str.isdecimal, labels)) and all(labels.values()) and len(set(labels.values())) == len(labels)
-        names = labels if numbered else {node: node for node in labels}
+        is_numbered = all(map(str.isdecimal, labels))
+        has_distinct_labels = all(labels.values()) and len(set(labels.values())) == len(labels)
+        names = labels if is_numbered and has_distinct_labels else {node: node for node in labels}
         digraph: nx.DiGraph = nx.DiGraph()
         for node, attributes in self._nodes.items():
             add_node(digraph, names[node], attributes)
@@ -100,25 +102,31 @@ class _Reader:
 def _arrow(attributes: Mapping[str, str]) -> str:
     """The edge's two ends in Tetrad's notation, where `o` is an end that is not known."""
     direction = attributes["dir"].lower()
+
+    def end(attribute: str, tip: str) -> str:
+        shape = attributes.get(attribute, "normal").lower()
+        if "dot" in shape:
+            return "o"
+        return "-" if shape == "none" else tip
+
     # Tetrad gives an arrowtail without the `dir` that Graphviz needs to draw it.
-    drawn = (
-        direction in ("back", "both") or (direction != "none" and "arrowtail" in attributes),
-        direction in ("forward", "both"),
-    )
-    shapes = (
-        attributes.get(key, "normal").lower() if is_drawn else "none"
-        for key, is_drawn in zip(("arrowtail", "arrowhead"), drawn, strict=True)
-    )
-    tail, head = (
-        "o" if "dot" in shape else "-" if shape == "none" else tip for shape, tip in zip(shapes, "<>", strict=True)
-    )
+    has_tail = direction in ("back", "both") or (direction != "none" and "arrowtail" in attributes)
+    has_head = direction in ("forward", "both")
+    tail = end("arrowtail", "<") if has_tail else "-"
+    head = end("arrowhead", ">") if has_head else "-"
     return f"{tail}-{head}"
 
 
 def _without_commas(text: str) -> str:
     """Graphviz takes `a, b -> {c, d}`, and pydot only `{a b} -> {c d}`."""
+    attributes = rf"\[(?:{QUOTED}|[^\]\"])*+\]"
+    comment = r"(?://|#).*|/\*(?s:.*?)\*/"
     node = rf"(?:{QUOTED}|[\w.]++)"
-    pattern = rf"\[(?:{QUOTED}|[^\]\"])*+\]|(?://|#).*|/\*(?s:.*?)\*/|(?P<list>{node}(?:\s*,\s*{node})++)|{node}"
-    return re.sub(
-        pattern, lambda found: f"{{{' '.join(re.findall(node, found[0]))}}}" if found["list"] else found[0], text
-    )
+    node_list = rf"(?P<list>{node}(?:\s*,\s*{node})++)"
+
+    def rewritten(match: re.Match[str]) -> str:
+        if not match["list"]:
+            return match[0]
+        return "{" + " ".join(re.findall(node, match[0])) + "}"
+
+    return re.sub("|".join([attributes, comment, node_list, node]), rewritten, text)

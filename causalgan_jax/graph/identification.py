@@ -21,15 +21,16 @@ def confounded_pair(
     if not (graph.confounders and do and event):
         return None
     while movable := [seen for seen in sorted(given) if _acts_as_if_set(graph, seen, event, do, given)]:
-        do, given = do | {movable[0]}, given - {movable[0]}
+        do.add(movable[0])
+        given.remove(movable[0])
     relevant = ancestors(graph.parents, event | given, but=do)
     for index in sorted(relevant):
         district = graph.district(index, relevant)
         if index == min(district) and (hedge := _hedge(graph, district)):
-            pairs = (pair for shared in graph.confounders for pair in itertools.permutations(shared, 2))
-            return max(
-                (pair for pair in pairs if set(pair) <= hedge), key=lambda pair: (pair[0] in do, pair[1] in district)
-            )
+            pairs = [pair for shared in graph.confounders for pair in itertools.permutations(shared, 2)]
+            in_hedge = [pair for pair in pairs if set(pair) <= hedge]
+            # The clearest pair to report joins a label that is set to one in the district.
+            return max(in_hedge, key=lambda pair: (pair[0] in do, pair[1] in district))
     return None
 
 
@@ -51,6 +52,7 @@ def _acts_as_if_set(graph: Graph, seen: int, event: set[int], do: set[int], give
     digraph: nx.DiGraph = nx.DiGraph()
     digraph.add_nodes_from(range(len(graph.names)))
     edges = [(parent, index) for index, parents in enumerate(graph.parents) for parent in parents]
+    # Hidden causes become nodes with negative numbers.
     edges += [(-1 - number, index) for number, shared in enumerate(graph.confounders) for index in shared]
     digraph.add_edges_from((cause, effect) for cause, effect in edges if effect not in do and cause != seen)
-    return nx.is_d_separator(digraph, event, {seen}, do | given - {seen})
+    return nx.is_d_separator(digraph, event, {seen}, do | (given - {seen}))

@@ -115,11 +115,13 @@ def _from_file(name: str) -> Graph:
 
 
 def _parsed(text: str) -> nx.DiGraph:
-    if re.match(r'\s*(\{\s*["}]|\[)', text) and not BNLEARN.fullmatch(text):
+    is_json = re.match(r'\s*(\{\s*["}]|\[)', text) and not BNLEARN.fullmatch(text)
+    if is_json:
         return _without_image(parse_json(text))
     has_syntax = re.search(rf"{ARROW}|[<>~\0\[]|\{{(?!\}})|(?i:Graph\s+Nodes)", text)
     may_be_table = not has_syntax and re.search(r"[\r\n]", text)
-    return _without_image((parse_edge_table(text) if may_be_table else None) or parse_graph_text(text))
+    from_table = parse_edge_table(text) if may_be_table else None
+    return _without_image(from_table or parse_graph_text(text))
 
 
 def _without_image(written: nx.DiGraph) -> nx.DiGraph:
@@ -139,6 +141,7 @@ def _without_latents(written: nx.DiGraph) -> tuple[nx.DiGraph, list[set[str]]]:
     latent = {name for name, mark in written.nodes(data="latent") if mark}
 
     def reached(name: str) -> set[str]:
+        """An observed label itself, or the observed labels that a latent acts on through latents alone."""
         if name not in latent:
             return {name}
         hidden = {name} | nx.descendants(written.subgraph(latent), name)
@@ -173,19 +176,20 @@ def _ordered(written: nx.DiGraph) -> Graph:
         raise GraphError(f"The graph has a cycle, {cycle}: remove or reverse one of these edges.") from None
     place = dict(zip(order, itertools.count()))
     sets = {frozenset(place[keys[name]] for name in names) for names in shared}
-    largest = [own for own in sets if len(own) > 1 and not any(own < other for other in sets)]
+    largest = [group for group in sets if len(group) > 1 and not any(group < other for other in sets)]
     return Graph(
         names=tuple(spelling[key] for key in order),
         parents=tuple(tuple(sorted(place[parent] for parent in digraph.pred[key])) for key in order),
-        confounders=tuple(sorted(tuple(sorted(own)) for own in largest)),
+        confounders=tuple(sorted(tuple(sorted(group)) for group in largest)),
     )
 
 
 def _a_cycle(digraph: nx.DiGraph) -> list[str]:
     """A short cycle, with its first label again at the end. `nx.find_cycle` is slow on dense graphs."""
-    for effect in nx.nodes_with_selfloops(digraph):
-        return [effect, effect]
-    knot = max(nx.strongly_connected_components(digraph), key=len)
-    start = min(knot)
+    if loops := list(nx.nodes_with_selfloops(digraph)):
+        return [loops[0], loops[0]]
+    component = max(nx.strongly_connected_components(digraph), key=len)
+    start = min(component)
     paths = nx.single_source_shortest_path(digraph, start)
-    return [*min((paths[last] for last in digraph.pred[start] if last in knot), key=len), start]
+    returning = [paths[last] for last in digraph.pred[start] if last in component]
+    return [*min(returning, key=len), start]

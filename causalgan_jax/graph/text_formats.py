@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import networkx as nx
 
-from causalgan_jax.errors import GraphError
+from causalgan_jax.errors import GraphError, first_line
 from causalgan_jax.graph.data_formats import from_parents
 from causalgan_jax.graph.dot import parse_dot
 from causalgan_jax.graph.written import ARROW, QUOTED, add_edge, add_node, check_label_count, from_networkx, unquoted
@@ -50,13 +50,19 @@ def parse_graph_text(text: str) -> nx.DiGraph:
     if opening.lastgroup == "tetrad":
         return _parse_tetrad(text[opening.end() :])
     if opening.lastgroup == "unread":
-        form = {"netw": "BIF", "*ver": "Pajek's form"}.get(
-            opening["unread"][:4].lower(), "XML" if "<" in opening["unread"] else "Hugin's form"
-        )
+        form = _unread_form(opening["unread"].lower())
         raise GraphError(
             f"The graph is in {form}, which is not read: give it as DOT, GML, dagitty or edges such as 'A -> B'."
         )
     return _parse_gml(text) if opening.lastgroup == "gml" else parse_dot(text)
+
+
+def _unread_form(opening: str) -> str:
+    if opening.startswith("network"):
+        return "BIF"
+    if opening.startswith("*vertices"):
+        return "Pajek's form"
+    return "XML" if opening.startswith("<") else "Hugin's form"
 
 
 def _parse_edges(text: str) -> nx.DiGraph:
@@ -111,7 +117,8 @@ def _add_dagitty_statements(digraph: nx.DiGraph, body: str) -> list[str]:
             for left, right in itertools.product(previous if arrow else [], names):
                 add_edge(digraph, left, arrow, right)
             met += names
-            previous, arrow = names, ""
+            previous = names
+            arrow = ""
         elif kind == "options":
             marks = set(re.findall(r"\w+", re.sub(QUOTED, "", word)))
             for name in previous:
@@ -135,7 +142,8 @@ def _parse_tetrad(text: str) -> nx.DiGraph:
     for name in filter(None, map(str.strip, re.split("[;,\n]", nodes))):
         latent = name.startswith("(") and name.endswith(")")
         add_node(digraph, unquoted(name[1:-1] if latent else name), {"latent": latent})
-    for line in filter(None, map(str.strip, re.split(r"(?m)^[^\n>]*:\s*$|^\s*Graph \w+", rest[0])[0].split("\n"))):
+    edges, *_ = re.split(r"(?m)^[^\n>]*:\s*$|^\s*Graph \w+", rest[0])  # up to the next section's heading
+    for line in filter(None, map(str.strip, edges.split("\n"))):
         edge = re.fullmatch(r"(?:\d+\.\s+)?(.+?)\s+([<o-]-[>o-])\s+(.+)", line)
         # Notes on the edge may follow its second end.
         ends = [name for name in digraph if edge and re.match(rf'"?{re.escape(name)}"?(\s|$)', edge[3])]
@@ -158,6 +166,7 @@ def _parse_gml(text: str) -> nx.DiGraph:
         graph = nx.parse_gml(text, label=None)
     # networkx lets the last three escape when a value has the wrong shape.
     except (nx.NetworkXError, AttributeError, TypeError, IndexError) as error:
-        reason = str(error).partition("\n")[0][:120]
+        reason = first_line(error, limit=120)
         raise GraphError(f"The GML graph cannot be read ({reason}): correct it or export it again.") from None
-    return from_networkx(nx.relabel_nodes(graph, {n: str(a.get("label", n)) for n, a in graph.nodes.items()}))
+    names = {node: str(attributes.get("label", node)) for node, attributes in graph.nodes.items()}
+    return from_networkx(nx.relabel_nodes(graph, names))

@@ -13,8 +13,10 @@ MAX_LABELS = 1_000
 
 # Word processors turn a typed hyphen into a dash.
 _DASHES = "[-\N{EN DASH}\N{EM DASH}]{1,4}"
-_FORWARD, _BACKWARD = rf"{_DASHES}>|→", rf"<{_DASHES}|←"
+_FORWARD = rf"{_DASHES}>|→"
+_BACKWARD = rf"<{_DASHES}|←"
 _BOTH = rf"<{_DASHES}>|↔"
+# It also matches the undirected edges of Tetrad (o-o), dagitty (@-@) and DOT (--), so that those can be refused.
 ARROW = rf"{_BOTH}|(?<=\s)(?:o-[o>-]|[<-]-o)(?=\s)|{_FORWARD}|{_BACKWARD}|@-[@>-]?|[<-]?-@|--+"
 QUOTED = r'"(?:[^"\\\n]|\\.)*"'
 

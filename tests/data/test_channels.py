@@ -15,8 +15,9 @@ from PIL import Image
 
 from causalgan_jax.data.images import tiff
 from causalgan_jax.data.images.decoding import open_photograph, to_8_bits
-from causalgan_jax.data.images.windows import Window, describe_window, window_from_json
+from causalgan_jax.data.images.windows import HIGH_DEPTH, Window, describe_window, window_from_json
 from causalgan_jax.errors import DataError
+from causalgan_jax.model.migrations.header import current_window
 
 SIDE = 24
 # Five stains. Each has enough black and white pixels that an automatic window spans them.
@@ -216,11 +217,30 @@ def test_deep_colour_is_turned_upright_as_pillow_turns_8_bits(orientation):
         np.testing.assert_array_equal(read(content), Image.open(io.BytesIO(shallow)))
 
 
-def test_an_earlier_model_reads_colour_as_it_was_trained():
-    window = window_from_json({"limits": [0, 4080], "units": None, "slice": "", "legacy": False})
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"limits": [0, 4080]},  # formats 1 and 2
+        {"limits": [0, 4080], "units": HIGH_DEPTH, "slice": "", "legacy": False},  # format 3
+        {"limits": [0, 4080], "channels": [], "channel_limits": [], "legacy": True, "legacy_colour": True},  # rewritten
+    ],
+)
+def test_an_earlier_model_sees_photographs_at_the_brightness_it_was_trained_on(stored):
+    window = window_from_json(current_window(stored))
     for name in ("16-bit PNG", "16 bits"):
-        np.testing.assert_array_equal(open_photograph(io.BytesIO(COLOUR[name]), window), RGB // 16)
-    np.testing.assert_array_equal(open_photograph(io.BytesIO(COLOUR["ImageJ"]), window._replace(slice="2")), STAINS[2])
+        np.testing.assert_allclose(open_photograph(io.BytesIO(COLOUR[name]), window), RGB // 16, atol=1)
+    np.testing.assert_array_equal(open_photograph(io.BytesIO(written(DEEP[0])), window), STAINS[0])
+    assert "0..4080 in grey, 0..65535 in red" in describe_window(window)[0]
+
+    faint = Image.fromarray(np.dstack([RGB, STAINS[3] // 4]))
+    on_white = Image.alpha_composite(Image.new("RGBA", faint.size, "white"), faint).convert("RGB")
+    np.testing.assert_array_equal(to_8_bits(faint, window), on_white)
+
+
+@pytest.mark.parametrize("flags", [{}, {"legacy": False, "legacy_colour": False}])
+def test_the_migration_leaves_a_window_of_the_present_kind_alone(flags):
+    window = Window(LIMITS, HIGH_DEPTH, channels=(0, 2))
+    assert window_from_json(current_window(json.loads(json.dumps(window._asdict() | flags)))) == window
 
 
 def test_a_stack_that_is_cut_short_or_too_large_is_refused(monkeypatch):

@@ -198,14 +198,6 @@ def test_nifti_volumes_share_a_window_only_in_hounsfield_units(low, high, bright
     assert prepared(slice="middle").pixels.max((1, 2, 3)).tolist() == brightest
 
 
-def test_a_model_of_format_2_reads_scans_as_it_was_trained(tmp_path):
-    legacy = Window("stored", legacy=True)
-    path = nifti(tmp_path / "a.nii", 255 * RAMP, np.diag([1.0, 2, 1, 1]))
-    np.testing.assert_allclose(grey(path, legacy), np.rot90(255 * RAMP), atol=0.51)
-    path = dicom(tmp_path / "a.dcm", 4095 * RAMP, PixelSpacing=[1, 2], **HEADERS["VOI LUT of 12 bits"])
-    np.testing.assert_allclose(grey(path, legacy), 255 * RAMP, atol=0.6)
-
-
 @pytest.mark.parametrize(
     ("path", "setting", "words"),
     [

@@ -79,3 +79,15 @@ def test_without_flock_a_lock_excludes_and_yet_does_not_outlive_its_holder(tmp_p
         with pytest.raises(lock.Locked), lock.exclusive(folder):
             pass
     assert not list(tmp_path.iterdir())
+
+
+def test_a_local_path_needs_no_gcsfs_and_a_bucket_names_the_extra(tmp_path):
+    code = (
+        "import sys; sys.modules['gcsfs'] = None\n"
+        "from causalgan_jax.files.paths import as_path\n"
+        "print(as_path(sys.argv[1]).exists())\n"
+        "as_path('gs://bucket/run')"
+    )
+    result = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
+    assert result.stdout.strip() == "True"
+    assert "RunError: gs://bucket/run is in a bucket, which needs pip install 'causalgan-jax[gcs]'" in result.stderr

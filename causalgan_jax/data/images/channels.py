@@ -50,7 +50,9 @@ def picked(planes: Sequence[Plane], window: Window) -> list[Plane]:
 def picked_pixels(pixels: UInt8[np.ndarray, "*n channels"], window: Window) -> UInt8[np.ndarray, "*n shown"]:
     """The chosen channels of 8-bit images, as grey or as RGB."""
     planes = picked(list(np.moveaxis(pixels, -1, 0)), window)
-    return np.stack([*planes, np.zeros_like(planes[0])] if len(planes) == 2 else planes, -1)
+    if len(planes) == 2:
+        planes.append(np.zeros_like(planes[0]))
+    return np.stack(planes, -1)
 
 
 def picked_image(image: Image.Image, window: Window) -> Decoded:
@@ -74,11 +76,9 @@ def from_planes(
     """
     has_alpha = bool(alpha) and not chosen_channels(window)
     planes = list(planes) if has_alpha else picked(planes, window)
-    if window.legacy_colour and len(planes) > 2 and planes[0].dtype == np.uint16:
-        planes = [(plane >> 8).astype(np.uint8) for plane in planes]
     bands = [_upright(_band(plane), orientation) for plane in planes]
     if bands[0].mode == "L":
-        return _shallow(bands, alpha if has_alpha else "", white_is_zero)
+        return _merged_8_bit_bands(bands, alpha if has_alpha else "", white_is_zero)
     info: dict[Any, Any] = {"scan": Scan(HIGH_DEPTH, inverted=True)} if white_is_zero else {}
     if len(bands) == 1:
         bands[0].info |= info
@@ -87,7 +87,8 @@ def from_planes(
     white = type_range(bands[0])
     if not has_alpha:
         return DeepColour(values, white, None, info)
-    values, opacity = values[..., :-1], values[..., -1] / white
+    opacity = values[..., -1] / white
+    values = values[..., :-1]
     require_transparency(opacity * 255, values, window)
     if alpha == "premultiplied":
         values = np.minimum(values / np.where(opacity > 0, opacity, 1)[..., None], white)
@@ -101,13 +102,16 @@ def require_transparency(
 
     `opacity` runs from 0 to 255. What is drawn with real transparency has a solid part, or else a single colour.
     """
-    if window.channels == RGBA or window.legacy_colour:
+    if window.channels == RGBA:
         return
     top = float(opacity.max())
-    if 127 < top <= 255 and (opacity >= 0.98 * top).sum() >= SOLID_SHARE * (opacity > 0).sum():
+    is_visible = opacity > 0
+    is_solid = opacity >= 0.98 * top
+    if 127 < top <= 255 and is_solid.sum() >= SOLID_SHARE * is_visible.sum():
         return
-    drawn = colours[opacity > 0] if top else colours.reshape(-1, colours.shape[-1])
-    if (drawn != drawn[:1]).any():
+    drawn = colours[is_visible] if top else colours.reshape(-1, colours.shape[-1])
+    has_several_colours = (drawn != drawn[:1]).any()
+    if has_several_colours:
         count = colours.shape[-1] + 1
         raise Unsupported(
             f"the last of its {count} channels is saved as transparency, but looks like a stain or another "
@@ -135,8 +139,9 @@ def _upright(band: Image.Image, orientation: int) -> Image.Image:
     return band
 
 
-def _shallow(bands: list[Image.Image], alpha: str, white_is_zero: bool) -> Image.Image:
-    colours, opacity = (bands[:-1], bands[-1:]) if alpha else (bands, [])
+def _merged_8_bit_bands(bands: list[Image.Image], alpha: str, white_is_zero: bool) -> Image.Image:
+    colours = bands[:-1] if alpha else bands
+    opacity = bands[-1:] if alpha else []
     if white_is_zero:
         colours = [ImageOps.invert(band) for band in colours]
     if len(colours) == 2:

@@ -58,12 +58,15 @@ def require_read_format(name: str, subject: str) -> None:
 
 def open_photograph(file: str | os.PathLike[str] | IO[bytes], window: Window | None = None) -> Image.Image:
     """The whole image in a file, as a viewer shows it: upright, and in 8-bit grey or RGB."""
-    name, window = f"The image {file}" if isinstance(file, str | os.PathLike) else "The image", window or Window()
+    window = window or Window()
+    name = "The image"
     if isinstance(file, str | os.PathLike):
+        name = f"The image {file}"
         require_read_format(os.fspath(file), name)
     try:
         with as_path(file).open("rb") if isinstance(file, str | os.PathLike) else file as opened:
-            return to_8_bits(decode_image(opened.read(MAX_FILE_BYTES + 1), window), window)
+            content = opened.read(MAX_FILE_BYTES + 1)
+        return to_8_bits(decode_image(content, window), window)
     except Unsupported as error:
         raise DataError(f"{name} cannot be read, since {error}.") from None
     except (OSError, DataError) as error:
@@ -80,8 +83,7 @@ def decode_image(content: bytes, window: Window) -> Decoded:
     if (scan := decode_scan(content, window)) is not None:
         return scan
     try:
-        is_read_by_page = window.legacy or (window.legacy_colour and window.slice)
-        if content.startswith(SIGNATURES) and not is_read_by_page and (tiff := decode_tiff(content, window)):
+        if content.startswith(SIGNATURES) and (tiff := decode_tiff(content, window)):
             return tiff
         return _decode_picture(content, window)
     except DataError:
@@ -97,14 +99,14 @@ def decode_image(content: bytes, window: Window) -> Decoded:
 
 def _decode_picture(content: bytes, window: Window) -> Decoded:
     image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-    if image.format == "TIFF" and not window.legacy:
+    if image.format == "TIFF":
         # Pages of other sizes are previews.
         size = image.size
         pages = [at for at, page in enumerate(ImageSequence.Iterator(image)) if page.size == size]
         image.seek(pages[frame_index(len(pages), window.slice)])
     require_size(image.width * image.height)
     image.load()
-    if image.format == "PNG" and content[_PNG_DEPTH] == 16 and len(image.getbands()) > 1 and not window.legacy_colour:
+    if image.format == "PNG" and content[_PNG_DEPTH] == 16 and len(image.getbands()) > 1:
         return _decode_deep_png(content, image, window)
     ImageOps.exif_transpose(image, in_place=True)
     # A PNG's text chunks land in `info` too, and must not pass for a scan's header.
@@ -135,15 +137,13 @@ def fit_image(
     window = window or Window()
     if image.getexif():
         image = ImageOps.exif_transpose(image)
-    if window.legacy and fit == "crop":
-        image = image.crop(crop_box(image, crop, fit))  # a scan's own range was that of the crop
     return resized_square(to_8_bits(image, window), size, crop, channels, fit)
 
 
 def resized_square(
     image: Image.Image, size: int, crop: int | None, channels: int, fit: str
 ) -> UInt8[np.ndarray, "size size channels"]:
-    """Of an 8-bit image. Padding is black."""
+    """Crops or pads an 8-bit image to a square, and resizes that. Padding is black."""
     if fit == "pad" and not crop:
         image = reduced_strip(image)
     left, top, right, bottom = crop_box(image, crop, fit)
@@ -160,7 +160,9 @@ def reduced_strip(image: Image.Image) -> Image.Image:
 
 def crop_box(image: Image.Image, crop: int | None, fit: str = "crop") -> Box:
     """A centred square, of side `crop` at most: the largest inside the image or, to pad, the smallest around it."""
-    side = min((max if fit == "pad" else min)(image.size), crop or max(image.size))
+    side = max(image.size) if fit == "pad" else min(image.size)
+    if crop:
+        side = min(side, crop)
     left, top = (image.width - side) // 2, (image.height - side) // 2
     return left, top, left + side, top + side
 
@@ -168,7 +170,7 @@ def crop_box(image: Image.Image, crop: int | None, fit: str = "crop") -> Box:
 def to_8_bits(image: Decoded, window: Window) -> Image.Image:
     """The image in 8-bit grey or RGB, with square pixels, and on white where it was transparent."""
     aspect = image.info.get("aspect", 1)
-    # A caller's own image may still have all its channels. One with no more than the choice gives has been through it.
+    # A caller's image may still have all its channels. If it has no more than are shown, they were picked already.
     if isinstance(image, Image.Image) and (chosen := chosen_channels(window)):
         has_others = len(image.getbands()) > (1 if len(chosen) == 1 else 3)
         image = picked_image(image, window) if has_others else image
@@ -184,7 +186,8 @@ def to_8_bits(image: Decoded, window: Window) -> Image.Image:
         pixels = np.asarray(image)
         image = Image.fromarray(brightened(np.atleast_3d(pixels), window).reshape(pixels.shape))
     if isinstance(aspect, float) and aspect != 1:
-        width, height = image.width * max(1 / aspect, 1), image.height * max(aspect, 1)
+        width = image.width * max(1 / aspect, 1)
+        height = image.height * max(aspect, 1)
         require_size(width * height)
         image = image.resize((round(width), round(height)), Image.Resampling.BICUBIC)
         image.info.pop("aspect", None)

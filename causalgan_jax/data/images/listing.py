@@ -28,7 +28,9 @@ def open_image_files(path: epath.Path) -> Iterator["_Folder | _Zip"]:
             if as_path(path).is_dir():
                 files = _Folder(path)
             else:
-                files = _Zip(path, stack.enter_context(zipfile.ZipFile(stack.enter_context(as_path(path).open("rb")))))
+                file = stack.enter_context(as_path(path).open("rb"))
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                files = _Zip(path, archive)
         except FileNotFoundError:
             raise DataError(f"There is no folder or zip {path}: check data.images.") from None
         except zipfile.BadZipFile:
@@ -110,7 +112,8 @@ class _Folder:
 
 class _Zip:
     def __init__(self, path: epath.Path, archive: zipfile.ZipFile) -> None:
-        self._path, self._archive = path, archive
+        self._path = path
+        self._archive = archive
         self._lock = threading.Lock()
         # Some Windows programs write backslashes.
         entries = ((entry.filename.replace("\\", "/"), entry) for entry in archive.infolist())

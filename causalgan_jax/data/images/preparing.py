@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import math
 import os
 import shutil
 from collections.abc import Callable, Generator, Sequence
@@ -17,6 +18,7 @@ from jaxtyping import Int, UInt8
 from PIL import Image
 from tqdm import tqdm
 
+from causalgan_jax import sheets
 from causalgan_jax.arrays.memory import require_memory
 from causalgan_jax.data.cache import building, cache_entry, content_key, make_room, mark_used, written_atomically
 from causalgan_jax.data.images import windows
@@ -31,8 +33,8 @@ SAMPLED_IMAGES = 200  # from which the automatic window is chosen
 _FORMAT = 5  # raise it when an entry's files, or the pixels that `fit_image` gives, change
 _BLOCK = 256
 _MAX_THREADS = 16
-# The share of images that a window may leave almost flat: one that was chosen automatically, and the user's own.
-_FLAT_SHARE, _FLAT_SHARE_IF_GIVEN = 0.02, 0.9
+_FLAT_SHARE = 0.02  # the share of images that an automatic window may leave almost flat
+_FLAT_SHARE_IF_GIVEN = 0.9  # the same for a window that the user gave
 
 T = TypeVar("T")
 
@@ -69,55 +71,55 @@ class Preparation(NamedTuple):
     @classmethod
     def of(cls, settings: Any) -> "Preparation":
         """From `config.data`. A run that has begun puts its model's window there, in place of the text."""
-        if not isinstance(window := settings.window, Window):
+        window = settings.window
+        if not isinstance(window, Window):
             window = Window(
                 windows.read_window(window),
                 slice="" if settings.slice is None else str(settings.slice).strip(),
                 channels=read_channels(settings.get("use_channels", "")),
             )
         if window.slice:
-            read_slice(window.slice)
+            read_slice(window.slice)  # refuses a bad setting before any file is read
         fit = settings.fit or ("crop" if settings.crop else "pad")
         return cls(settings.size, settings.crop, settings.channels, window, fit)
 
 
-def fitted_arrays(
-    images: UInt8[np.ndarray, "n height width channels"], rows: Int[np.ndarray, " rows"], form: Preparation
-) -> DecodedImages:
-    """The images of these rows, prepared as files are. An array that already fits is used without a copy."""
+def prepared_array(images: UInt8[np.ndarray, "n height width channels"], form: Preparation) -> DecodedImages:
+    """The images, prepared as files are. An array that already fits is used without a copy."""
     try:
-        return _fitted(picked_pixels(images, form.window) if chosen_channels(form.window) else images, rows, form)
+        if chosen_channels(form.window):
+            images = picked_pixels(images, form.window)
+        return _fitted(images, form)
     except Unsupported as error:
         raise DataError(f"An image of the array cannot be used, since {error}.") from None
 
 
-def _fitted(
-    images: UInt8[np.ndarray, "n height width channels"], rows: Int[np.ndarray, " rows"], form: Preparation
-) -> DecodedImages:
-    size, crop, channels = form.size, form.crop, form.channels or (1 if images.shape[3] == 1 else 3)
-
-    def image(at: int) -> Image.Image:
-        return Image.fromarray(images[rows[at], :, :, 0] if images.shape[3] == 1 else images[rows[at]])
-
-    window = _resolved(form.window, len(rows), lambda at: _statistics(image(at), form.window))
-    if images.shape == (len(rows), size, size, channels) and (crop or size) >= size and not window.units:
+def _fitted(images: UInt8[np.ndarray, "n height width channels"], form: Preparation) -> DecodedImages:
+    count = len(images)
+    window = _resolved(form.window, count, lambda at: _statistics(sheets.picture(images[at]), form.window))
+    size = form.size
+    channels = form.channels or (1 if images.shape[3] == 1 else 3)
+    is_cropped = (form.crop or size) < size
+    if images.shape[1:] == (size, size, channels) and not is_cropped and not window.units:
         fitted = np.ascontiguousarray(images)
     else:
-        require_memory(len(rows) * size * size * channels, f"data.size={size}, for {len(rows):,} images,", DataError)
-        fitted = np.empty((len(rows), size, size, channels), np.uint8)
-        for at in range(len(rows)):
-            fitted[at] = fit_image(image(at), size=size, crop=crop, channels=channels, window=window, fit=form.fit)
+        require_memory(count * size * size * channels, f"data.size={size}, for {count:,} images,", DataError)
+        fitted = np.empty((count, size, size, channels), np.uint8)
+        for at, pixels in enumerate(images):
+            image = sheets.picture(pixels)
+            fitted[at] = fit_image(image, size=size, crop=form.crop, channels=channels, window=window, fit=form.fit)
     digest = hashlib.sha256(fitted.data).hexdigest()
-    return DecodedImages(fitted, np.arange(len(rows)), digest, min(images.shape[1:3]), window)
+    return DecodedImages(fitted, np.arange(count), digest, min(images.shape[1:3]), window)
 
 
 def cached_pixels(reader: ImageReader, folder: Path, form: Preparation) -> DecodedImages:
-    if form.crop == 148 and Path(reader.location).name == "CelebA-HQ-img" and not form.window.legacy:
+    if form.crop == 148 and Path(reader.location).name == "CelebA-HQ-img":
         raise DataError("CelebA's crop of 148 would keep only the nose of a CelebAMask-HQ face: set data.crop=None.")
-    images = _FORMAT, reader.key, content_key(reader.files, folder), len(reader.names)
+    key = _FORMAT, reader.key, content_key(reader.files, folder), len(reader.names)
     # A run that has begun asks for the window that was chosen for it, and must find the same entry.
-    form = form._replace(window=_cached_window(cache_entry(folder, *images, form.window), reader, form.window))
-    entry = cache_entry(folder, *images, *form)
+    window = _cached_window(cache_entry(folder, *key, form.window), reader, form.window)
+    form = form._replace(window=window)
+    entry = cache_entry(folder, *key, *form)
     if pixels := _load(entry, reader):
         return pixels
     with building(entry), without_header_warnings():
@@ -145,8 +147,8 @@ def _resolved(window: Window, count: int, statistics: Callable[[int], object]) -
     if window.limits != "auto":
         return window
     sampled = np.unique(np.linspace(0, count - 1, SAMPLED_IMAGES).astype(int)).tolist()
-    found = _in_threads(statistics, sampled)
-    return windows.choose_window(window, [each for each in found if isinstance(each, windows.Statistics)])
+    results = _in_threads(statistics, sampled)
+    return windows.choose_window(window, [each for each in results if isinstance(each, windows.Statistics)])
 
 
 def _statistics(image: Decoded, window: Window) -> windows.Statistics | None:
@@ -159,7 +161,7 @@ def _attempt(reader: ImageReader, at: int, window: Window, use: Callable[[Decode
         content = retried(lambda: reader.read(at), f"{reader.names[at]} in {reader.location}")
         return use(decode_image(content, window) if isinstance(content, bytes) else content)
     except (DataError, OSError) as error:
-        if isinstance(error, Unsupported) and not window.legacy:
+        if isinstance(error, Unsupported):
             raise DataError(f"{reader.names[at]!r} in {reader.location} cannot be read, since {error}.") from None
         return getattr(error, "strerror", None) or str(error)
 
@@ -182,14 +184,14 @@ def _load(entry: Path, reader: ImageReader) -> DecodedImages | None:
 
 def _mapped(entry: Path, reader: ImageReader, record: dict[str, Any]) -> DecodedImages:
     array = np.memmap(entry.with_suffix(".pixels"), np.uint8, mode="r", shape=tuple(record["shape"]))
-    window, unreadable = windows.window_from_json(record["window"]), dict(record["unreadable"])
     mark_used(entry)
-    if unreadable:
+    if unreadable := dict(record["unreadable"]):
         warn(
             f"Skipped what cannot be read in {reader.location}, {len(unreadable):,} of "
             f"{len(reader.names):,} images: {_listed(reader, unreadable)}."
         )
     readable = np.delete(np.arange(len(reader.names)), list(unreadable))
+    window = windows.window_from_json(record["window"])
     return DecodedImages(array, readable, record["digest"], record["source_side"], window)
 
 
@@ -198,60 +200,54 @@ def _listed(reader: ImageReader, unreadable: dict[int, str]) -> str:
     return ", ".join(shown) + (" and more" if len(unreadable) > len(shown) else "")
 
 
+class _Prepared(NamedTuple):
+    pixels: UInt8[np.ndarray, "side side channels"]
+    source_side: int  # the shorter one, before cropping
+    is_flattened: bool  # by the window
+
+
+def _prepare(image: Decoded, form: Preparation) -> _Prepared:
+    if not form.channels and not is_grey(image):
+        raise _FoundColour
+    shown = to_8_bits(image, form.window)
+    pixels = resized_square(shown, form.size, form.crop, form.channels or 1, form.fit)
+    return _Prepared(pixels, min(shown.size), windows.is_flattened(image, form.window))
+
+
 def _build(entry: Path, reader: ImageReader, form: Preparation) -> DecodedImages:
-    count, size, channels, window = len(reader.names), form.size, form.channels or 1, form.window
-    make_room(entry, needed := count * size * size * channels)
-    if needed > (free := shutil.disk_usage(entry.parent).free):
-        raise DataError(
-            f"At data.size={size} the decoded images need at least {needed >> 20:,} MiB, but the disk of the cache "
-            f"{entry.parent} has {free >> 20:,} MiB free: free some, or set data.cache to another disk."
-        )
+    count = len(reader.names)
+    image_shape = form.size, form.size, form.channels or 1
+    _require_disk_space(entry, count * math.prod(image_shape), form.size)
 
-    def prepare(image: Decoded) -> tuple[np.ndarray, int, bool]:
-        """The pixels, the shorter side, and whether the window has flattened the image."""
-        if not form.channels and not is_grey(image):
-            raise _FoundColour
-        if window.legacy and isinstance(image, Image.Image):
-            pixels = fit_image(image, size=size, crop=form.crop, channels=channels, window=window, fit=form.fit)
-            return pixels, min(image.size), False
-        shown = to_8_bits(image, window)
-        pixels = resized_square(shown, size, form.crop, channels, form.fit)
-        return pixels, min(shown.size), windows.is_flattened(image, window)
+    def attempt(at: int) -> _Prepared | str:
+        return _attempt(reader, at, form.window, lambda image: _prepare(image, form))
 
-    tolerated = min(max(5, count // 100), count // (2 if window.legacy else 20))
+    digest = hashlib.sha256()
+    sides: list[int] = []
+    flattened: list[str] = []
     unreadable: dict[int, str] = {}
-    digest, sides, flat = hashlib.sha256(), [], []
     entry.with_suffix(".json").unlink(missing_ok=True)
     # Plain writes, since a full disk under a writable memory map kills the process instead of raising.
     with (
         written_atomically(entry.with_suffix(".pixels")) as file,
-        contextlib.closing(_in_threads(lambda at: _attempt(reader, at, window, prepare), range(count))) as results,
+        contextlib.closing(_in_threads(attempt, range(count))) as results,
         tqdm(total=count, desc="Preparing images", unit="image", delay=1, mininterval=1, leave=False) as bar,
     ):
         for at, result in enumerate(results):
             bar.update()
             if isinstance(result, str):
                 unreadable[at] = result
-            else:
-                pixels, side, is_flat = result
-                file.write(pixels.data)
-                digest.update(pixels.data)
-                sides.append(side)
-                flat += [reader.names[at]] if is_flat else []
-            if len(unreadable) > tolerated:
-                raise DataError(
-                    f"Too many images in {reader.location} cannot be read, {len(unreadable):,} of the "
-                    f"first {at + 1:,}: replace or remove {_listed(reader, unreadable)}."
-                )
-            if len(flat) > count * (_FLAT_SHARE if window.units else _FLAT_SHARE_IF_GIVEN):
-                raise DataError(
-                    f"The window {windows.limits_text(window)} leaves {len(flat):,} of the first {at + 1:,} images in "
-                    f"{reader.location} almost flat, such as {flat[0]!r}: set data.window to LOW..HIGH in their "
-                    "units, or to stored if each has a scale of its own."
-                )
+                _refuse_many_unreadable(reader, unreadable, seen=at + 1)
+                continue
+            file.write(result.pixels.data)
+            digest.update(result.pixels.data)
+            sides.append(result.source_side)
+            if result.is_flattened:
+                flattened.append(reader.names[at])
+                _refuse_many_flattened(reader, flattened, form.window, seen=at + 1)
     record = {
-        "shape": (len(sides), size, size, channels),
-        "window": window._asdict(),
+        "shape": (len(sides), *image_shape),
+        "window": form.window._asdict(),
         "digest": digest.hexdigest(),
         "unreadable": list(unreadable.items()),
         "source_side": int(np.median(sides)),
@@ -260,6 +256,36 @@ def _build(entry: Path, reader: ImageReader, form: Preparation) -> DecodedImages
     with written_atomically(entry.with_suffix(".json")) as file:
         file.write(json.dumps(record).encode())
     return _mapped(entry, reader, record)
+
+
+def _require_disk_space(entry: Path, needed: int, size: int) -> None:
+    make_room(entry, needed)
+    free = shutil.disk_usage(entry.parent).free
+    if needed > free:
+        raise DataError(
+            f"At data.size={size} the decoded images need at least {needed >> 20:,} MiB, but the disk of the cache "
+            f"{entry.parent} has {free >> 20:,} MiB free: free some, or set data.cache to another disk."
+        )
+
+
+def _refuse_many_unreadable(reader: ImageReader, unreadable: dict[int, str], *, seen: int) -> None:
+    """Five images or 1% may be skipped, whichever is more, but never over 5%."""
+    count = len(reader.names)
+    if len(unreadable) > min(max(5, count // 100), count // 20):
+        raise DataError(
+            f"Too many images in {reader.location} cannot be read, {len(unreadable):,} of the "
+            f"first {seen:,}: replace or remove {_listed(reader, unreadable)}."
+        )
+
+
+def _refuse_many_flattened(reader: ImageReader, flattened: Sequence[str], window: Window, *, seen: int) -> None:
+    is_automatic = bool(window.units)
+    if len(flattened) > len(reader.names) * (_FLAT_SHARE if is_automatic else _FLAT_SHARE_IF_GIVEN):
+        raise DataError(
+            f"The window {windows.limits_text(window)} leaves {len(flattened):,} of the first {seen:,} images in "
+            f"{reader.location} almost flat, such as {flattened[0]!r}: set data.window to LOW..HIGH in their "
+            "units, or to stored if each has a scale of its own."
+        )
 
 
 def _in_threads(function: Callable[[int], T], positions: Sequence[int]) -> Generator[T]:

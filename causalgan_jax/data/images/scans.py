@@ -35,18 +35,21 @@ class Unsupported(DataError):
 
 def read_slice(text: str) -> tuple[str | None, int | None]:
     """The plane in `data.slice` if it names one, and the index, which is None for the middle."""
-    if not (found := re.fullmatch(rf"(?:({'|'.join(_PLANES)})\s*:\s*)?(middle|[0-9]{{1,9}})", text.strip().lower())):
+    match = re.fullmatch(rf"(?:({'|'.join(_PLANES)})\s*:\s*)?(middle|[0-9]{{1,9}})", text.strip().lower())
+    if not match:
         raise DataError(f"data.slice={text!r} cannot be read: give middle, an index from 0, or such as coronal:middle.")
-    return found[1], None if found[2] == "middle" else int(found[2])
+    plane, index = match.groups()
+    return plane, None if index == "middle" else int(index)
 
 
 def frame_index(frames: int, setting: str) -> int:
     """The frame that `data.slice` picks in a DICOM or TIFF file."""
     if frames == 1:
         return 0
-    if not setting or read_slice(setting)[0]:
+    plane, index = read_slice(setting) if setting else (None, None)
+    if not setting or plane:
         raise Unsupported(f"it is a volume of {frames} frames: set data.slice to middle, or to an index from 0")
-    return _within(read_slice(setting)[1], frames, frames // 2)
+    return _within(index, frames, frames // 2)
 
 
 def _within(index: int | None, count: int, middle: int) -> int:
@@ -99,15 +102,19 @@ def _dicom(content: bytes, window: Window) -> Image.Image:
         image = Image.fromarray((values >> 8 * (values.itemsize - 1)).astype(np.uint8))
     elif values.ndim == 3:
         image = Image.fromarray((values >> max(header.BitsStored - 8, 0)).astype(np.uint8))
-    elif window.legacy:
-        scan = Scan(limits=_stored_limits(header), inverted=header.PhotometricInterpretation == "MONOCHROME1")
-        image = _float_image(pixels.apply_modality_lut(values, header), scan)
     else:
         image = _grey_dicom(header, values)
-    spacings = (np.ravel(header.get(key) or 0).astype(float) for key in _SPACINGS)
-    height, width = next((pair for pair in spacings if len(pair) == 2 and pair.min() > 0), (1, 1))
-    image.info["aspect"] = 1 if window.legacy else height / width
+    image.info["aspect"] = _pixel_aspect(header)
     return image
+
+
+def _pixel_aspect(header: Any) -> float:
+    """A pixel's height over its width, by the first valid spacing in the header."""
+    for key in _SPACINGS:
+        spacing = np.ravel(header.get(key) or 0).astype(float)
+        if len(spacing) == 2 and spacing.min() > 0:
+            return spacing[0] / spacing[1]
+    return 1.0
 
 
 def _dicom_frame(content: bytes, window: Window) -> tuple[Any, np.ndarray]:
@@ -131,13 +138,18 @@ def _dicom_frame(content: bytes, window: Window) -> tuple[Any, np.ndarray]:
             f"no decoder that is installed reads its compression, {header.file_meta.TransferSyntaxUID.name}: "
             "run `pip install 'pylibjpeg[all]' python-gdcm`, or remove the file if it is damaged"
         ) from None
-    if not window.legacy:
-        # An enhanced file keeps its rescale, window and spacing in functional groups, where pydicom does not look.
-        own = header.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
-        for group in (*header.get("SharedFunctionalGroupsSequence", []), *own):
-            for item in (item for key in _FUNCTIONAL_GROUPS for item in group.get(key, [])[:1]):
-                header.update(item)
+    _lift_functional_groups(header, frame)
     return header, values
+
+
+def _lift_functional_groups(header: Any, frame: int) -> None:
+    """An enhanced file keeps its rescale, window and spacing in functional groups, where pydicom does not look."""
+    shared = header.get("SharedFunctionalGroupsSequence", [])
+    of_frame = header.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
+    for group in (*shared, *of_frame):
+        for key in _FUNCTIONAL_GROUPS:
+            if items := group.get(key):
+                header.update(items[0])
 
 
 def _grey_dicom(header: Any, stored: np.ndarray) -> Image.Image:
@@ -156,10 +168,9 @@ def _grey_dicom(header: Any, stored: np.ndarray) -> Image.Image:
     scan = Scan(units, _stored_limits(header), _shown(header, values), inverted)
     if (padding := header.get("PixelPaddingValue")) is not None:
         limit = header.get("PixelPaddingRangeLimit")
+        ends = np.array([padding, padding if limit is None else limit])
         # Many files write a signed padding value as unsigned.
-        ends = np.array([padding, padding if limit is None else limit]).astype(
-            "i2" if stored.dtype.kind == "i" else int
-        )
+        ends = ends.astype(np.int16 if stored.dtype.kind == "i" else int)
         values = np.where((stored >= ends.min()) & (stored <= ends.max()), np.nan, values)
     return _float_image(values, scan)
 
@@ -182,20 +193,14 @@ def _shown(header: Any, values: np.ndarray) -> Float[np.ndarray, "height width"]
     """Levels from 0 to 255, by the first VOI LUT or else the first window. None if the file has no valid one."""
     import pydicom
 
-    if header.get("VOILUTSequence") and (table := header.VOILUTSequence[0]).get("LUTData"):
-        count, first, bits = table.LUTDescriptor
-        if isinstance(table.LUTData, bytes) and len(table.LUTData) == count:  # one byte for each entry
-            table.add_new("LUTData", "US", list(table.LUTData))
-        # At 8 bits pydicom would wrap the index around at 256.
-        table.LUTDescriptor = [count, first, 16]
-        entries = pydicom.pixels.apply_voi(first + np.arange(count or 2**16), header)
-        used = int(entries.max()).bit_length()
-        white = 2 ** (bits if bits - 2 < used <= bits else max(used, 1)) - 1  # some scanners misstate the depth
-        return entries[(np.rint(values) - first).clip(0, len(entries) - 1).astype(int)] * (255 / white)
+    if header.get("VOILUTSequence") and header.VOILUTSequence[0].get("LUTData"):
+        return _through_voi_lut(header, values)
     if (stored := _stored_window(header)) is not None:
         # pydicom scales its result to the range of the image that the header describes.
         target = pydicom.Dataset()
-        target.PhotometricInterpretation, target.BitsStored, target.PixelRepresentation = "MONOCHROME2", 8, 0
+        target.PhotometricInterpretation = "MONOCHROME2"
+        target.BitsStored = 8
+        target.PixelRepresentation = 0  # unsigned
         target.WindowCenter, target.WindowWidth = stored
         target.VOILUTFunction = header.get("VOILUTFunction") or "LINEAR"
         with contextlib.suppress(ValueError), np.errstate(over="ignore"):
@@ -204,33 +209,65 @@ def _shown(header: Any, values: np.ndarray) -> Float[np.ndarray, "height width"]
     return values if header.get("BitsStored") == 8 and 0 <= values.min() <= values.max() <= 255 else None
 
 
+def _through_voi_lut(header: Any, values: np.ndarray) -> Float[np.ndarray, "height width"]:
+    import pydicom
+
+    table = header.VOILUTSequence[0]
+    count, first, bits = table.LUTDescriptor
+    if isinstance(table.LUTData, bytes) and len(table.LUTData) == count:  # one byte for each entry
+        table.add_new("LUTData", "US", list(table.LUTData))
+    # At 8 bits pydicom would wrap the index around at 256.
+    table.LUTDescriptor = [count, first, 16]
+    entries = pydicom.pixels.apply_voi(first + np.arange(count or 2**16), header)
+    used_bits = int(entries.max()).bit_length()
+    if not bits - 2 < used_bits <= bits:  # some scanners misstate the depth
+        bits = max(used_bits, 1)
+    positions = (np.rint(values) - first).clip(0, len(entries) - 1).astype(int)
+    return entries[positions] * (255 / (2**bits - 1))
+
+
 def _nifti(content: bytes, window: Window) -> Image.Image:
     import nibabel
 
-    scan: Any = (nibabel.Nifti2Image if content[4:7] == b"n+2" else nibabel.Nifti1Image).from_bytes(content)
+    image_class = nibabel.Nifti2Image if content[4:7] == b"n+2" else nibabel.Nifti1Image
+    volume: Any = image_class.from_bytes(content)
     # For each axis of the array: the patient's axis along it, and 1 if it runs to the right, the front or the top.
-    orientation = nibabel.io_orientation(scan.affine)
-    shape, sizes = (*scan.shape, 1, 1)[:3], " x ".join(map(str, scan.shape))
-    if math.prod(scan.shape[3:]) > 1:
-        raise Unsupported(f"it is a series of volumes, {sizes}: save one of them as a file of its own")
-    if min(shape) > 1:
-        if not window.slice:
-            raise Unsupported(f"it is a volume of {sizes}: set data.slice, such as to middle, 40 or coronal:middle")
-        plane, index = read_slice(window.slice)
-        axis = orientation[:, 0].tolist().index(_PLANES.index(plane or "axial"))
-        # Of two middle slices, the same one in whichever direction the file is stored.
-        index = _within(index, shape[axis], (shape[axis] - (orientation[axis, 1] < 0)) // 2)
-        require_size(math.prod(shape) / shape[axis])
-        scan = scan.slicer[(slice(None),) * axis + (slice(index, index + 1),)]
+    orientation = nibabel.io_orientation(volume.affine)
+    scan = _nifti_slice(volume, orientation, window.slice)
     require_size(math.prod(scan.shape))
-    values = nibabel.apply_orientation(scan.get_fdata(dtype=np.float32).reshape((*scan.shape, 1, 1)[:3]), orientation)
-    if window.legacy:
-        return _float_image(np.rot90(values.squeeze()), Scan())
+    values = scan.get_fdata(dtype=np.float32).reshape(_spatial_shape(scan))
+    values = nibabel.apply_orientation(values, orientation)
+    flat_axis = int(np.argmin(values.shape))
     # As in DICOM, columns run to the patient's left or back, and rows to the back or feet.
-    image = _float_image(np.flip(values).squeeze(across := int(np.argmin(values.shape))).T, Scan(NIFTI))
-    width, height = np.delete(nibabel.affines.voxel_sizes(scan.affine)[np.argsort(orientation[:, 0])], across)
+    image = _float_image(np.flip(values).squeeze(flat_axis).T, Scan(NIFTI))
+    voxel_sizes = nibabel.affines.voxel_sizes(scan.affine)[np.argsort(orientation[:, 0])]
+    width, height = np.delete(voxel_sizes, flat_axis)
     image.info["aspect"] = height / width
     return image
+
+
+def _nifti_slice(volume: Any, orientation: Float[np.ndarray, "3 2"], setting: str) -> Any:
+    """The slice that `data.slice` picks, or the file itself if it has only one."""
+    sizes = " x ".join(map(str, volume.shape))
+    if math.prod(volume.shape[3:]) > 1:
+        raise Unsupported(f"it is a series of volumes, {sizes}: save one of them as a file of its own")
+    shape = _spatial_shape(volume)
+    if min(shape) <= 1:
+        return volume
+    if not setting:
+        raise Unsupported(f"it is a volume of {sizes}: set data.slice, such as to middle, 40 or coronal:middle")
+    plane, index = read_slice(setting)
+    axis = orientation[:, 0].tolist().index(_PLANES.index(plane or "axial"))
+    # Of two middle slices this picks the same one, in whichever direction the file is stored.
+    is_reversed = orientation[axis, 1] < 0
+    index = _within(index, shape[axis], middle=(shape[axis] - is_reversed) // 2)
+    require_size(math.prod(shape) / shape[axis])
+    return volume.slicer[(slice(None),) * axis + (slice(index, index + 1),)]
+
+
+def _spatial_shape(scan: Any) -> tuple[int, ...]:
+    """Three lengths, also for a file with fewer axes."""
+    return (*scan.shape, 1, 1)[:3]
 
 
 def _float_image(values: np.ndarray, scan: Scan) -> Image.Image:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Num
 
-from causalgan_jax.data.images.channels import chosen_channels, from_planes
+from causalgan_jax.data.images.channels import Plane, chosen_channels, from_planes
 from causalgan_jax.data.images.scans import MAX_FILE_BYTES, Unsupported, frame_index, require_size
 from causalgan_jax.data.images.windows import Decoded, Window
 from causalgan_jax.errors import DataError
@@ -19,6 +19,7 @@ MAX_TRAILING_CHANNELS = 16  # a last axis of up to this length, in a saved array
 # Values of the tags PhotometricInterpretation and ExtraSamples.
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE = range(4)
 _ALPHAS = {1: "premultiplied", 2: "straight"}
+_SEPARATE_PLANES = 2  # of the tag PlanarConfiguration
 _OLD_JPEG = 6  # of the tag Compression
 
 
@@ -29,27 +30,16 @@ def decode_tiff(content: bytes, window: Window) -> Decoded | None:
     # The metadata of OME, Micro-Manager and NDTiff may name other files, which must not be opened.
     with tifffile.TiffFile(io.BytesIO(content), _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
         _require_whole(tiff, content)
-        page: Any = tiff.series[0].keyframe
-        if not _holds_intensities(page, tiff.series[0].axes):
+        if not _holds_intensities(tiff.series[0]):
             return None
-        require_size(page.imagewidth * page.imagelength)
-        # Pages of other sizes are previews.
-        size = page.imagewidth, page.imagelength
-        stacks: Any = [each for each in tiff.series if (each.keyframe.imagewidth, each.keyframe.imagelength) == size]
-        counts = [_count_frames(stack, window) for stack in stacks]
-        frame = _chosen_frame(sum(counts), window)
-        at = int(np.searchsorted(np.cumsum(counts), frame, "right"))
-        stack, page = stacks[at], stacks[at].keyframe
-        if not _holds_intensities(page, stack.axes):
+        stack, frame = _locate_frame(tiff.series, window)
+        if not _holds_intensities(stack):
             return None
-        planes = list(_frames(stack, window)[frame - sum(counts[:at])])
-        colours = 3 if page.photometric == _RGB else 1
+        page = stack.keyframe
+        planes = list(_frames(stack, window)[frame])
         alpha = ""
-        if len(planes) == page.samplesperpixel > colours and not chosen_channels(window):
-            # A fourth sample without a tag is transparency by custom.
-            alpha = _ALPHAS.get(page.extrasamples[0] if page.extrasamples else 2 if colours == 3 else 0, "")
-            if alpha or colours == 3:
-                planes = planes[: colours + bool(alpha)]
+        if not chosen_channels(window):
+            planes, alpha = _without_extra_samples(planes, page)
         return from_planes(
             planes,
             window,
@@ -59,32 +49,65 @@ def decode_tiff(content: bytes, window: Window) -> Decoded | None:
         )
 
 
+def _locate_frame(series: Any, window: Window) -> tuple[Any, int]:
+    """The stack that holds the frame which `data.slice` picks, and the frame's index in it."""
+    size = _size(series[0])
+    require_size(math.prod(size))
+    # Pages of other sizes are previews.
+    stacks = [stack for stack in series if _size(stack) == size]
+    counts = [_count_frames(stack, window) for stack in stacks]
+    frame = _chosen_frame(sum(counts), window)
+    at = int(np.searchsorted(np.cumsum(counts), frame, "right"))
+    return stacks[at], frame - sum(counts[:at])
+
+
+def _size(stack: Any) -> tuple[int, int]:
+    return stack.keyframe.imagewidth, stack.keyframe.imagelength
+
+
+def _without_extra_samples(planes: list[Plane], page: Any) -> tuple[list[Plane], str]:
+    """The colours and any transparency, and the kind of that. Further samples of a grey page are kept as channels."""
+    is_rgb = page.photometric == _RGB
+    colours = 3 if is_rgb else 1
+    if len(planes) != page.samplesperpixel or len(planes) <= colours:
+        return planes, ""
+    untagged = "straight" if is_rgb else ""  # a fourth sample without a tag is transparency by custom
+    alpha = _ALPHAS.get(page.extrasamples[0], "") if page.extrasamples else untagged
+    if alpha:
+        return planes[: colours + 1], alpha
+    return planes[:colours] if is_rgb else planes, ""
+
+
 def _require_whole(tiff: Any, content: bytes) -> None:
     """tifffile reads what is left of a stack that was cut short, which would be taken for fewer channels."""
-    end, width = tiff.pages.next_page_offset, tiff.tiff.offsetsize
-    next_page = int.from_bytes(content[end : end + width], "little" if tiff.byteorder == "<" else "big") if end else 0
+    next_page = 0
+    if offset := tiff.pages.next_page_offset:
+        pointer = content[offset : offset + tiff.tiff.offsetsize]
+        next_page = int.from_bytes(pointer, "little" if tiff.byteorder == "<" else "big")
     if not tiff.pages or next_page >= len(content):
         raise DataError("it is damaged: it is cut short")
 
 
-def _holds_intensities(page: Any, axes: str) -> bool:
+def _holds_intensities(stack: Any) -> bool:
+    page = stack.keyframe
     if np.min(page.bitspersample) < 8 or page.compression == _OLD_JPEG:
         return False
     if page.photometric == _PALETTE:  # a microscope's palette only tints a channel
-        return "C" in axes or page.bitspersample > 8
+        return "C" in stack.axes or page.bitspersample > 8
     if page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
         return True
-    if page.planarconfig == 2 and np.max(page.bitspersample) > 8:  # Pillow would scramble it
+    if page.planarconfig == _SEPARATE_PLANES and np.max(page.bitspersample) > 8:  # Pillow would scramble it
         raise Unsupported("it holds deep colour that is not RGB, plane by plane: save it as RGB")
     return False
 
 
 def _axes(stack: Any, window: Window) -> str:
     """tifffile's letter for each axis, with C for channels. Y and X are the image's, and any other counts frames."""
-    axes, shape = stack.axes.replace("S", "C"), stack.shape
+    axes = stack.axes.replace("S", "C")
     if "C" in axes or len(axes) != 3:
         return axes
     # An array that was saved without names for its axes.
+    shape = stack.shape
     if axes == "QYX" and shape[2] <= MAX_TRAILING_CHANNELS and shape[2] < min(shape[:2]):
         return "YXC"
     return "CYX" if chosen_channels(window) and not window.slice else axes

@@ -23,7 +23,10 @@ COLOURS = "red", "green", "blue"
 AIR = -1100, -900  # in Hounsfield units
 
 # Values of `Window.units`, which model files store. The first three are for files that state no units.
-LOW_DEPTH, HIGH_DEPTH, NIFTI, HOUNSFIELD = "8-bit images", "images of more than 8 bits", "NIfTI files", "CT scans"
+LOW_DEPTH = "8-bit images"
+HIGH_DEPTH = "images of more than 8 bits"
+NIFTI = "NIfTI files"
+HOUNSFIELD = "CT scans"
 
 
 class Window(NamedTuple):
@@ -33,12 +36,8 @@ class Window(NamedTuple):
     limits: Limits | Literal["auto", "stored"] | None = None
     units: str | None = None  # if given, the limits apply only to images in these units
     slice: str = ""  # `data.slice`
-    # Models of formats 1 and 2 saw NIfTI mirrored, and no VOI LUT, padding value, pixel spacing or functional group.
-    legacy: bool = False
     channels: tuple[int, ...] | str = ()  # `data.use_channels`
-    channel_limits: tuple[Limits, ...] = ()  # for red, green and blue, if one of them is too faint to share `limits`
-    # Earlier models saw 8 bits of a colour and any alpha channel as transparency, and `slice` picked among channels.
-    legacy_colour: bool = False
+    channel_limits: tuple[Limits, ...] = ()  # for red, green and blue, if they do not all share `limits`
 
 
 class Scan(NamedTuple):
@@ -78,8 +77,10 @@ class Statistics(NamedTuple):
 
 
 def read_window(text: str) -> Limits | Literal["auto", "stored"]:
-    if canonical(text) in ("auto", "stored"):
-        return "auto" if canonical(text) == "auto" else "stored"
+    if canonical(text) == "auto":
+        return "auto"
+    if canonical(text) == "stored":
+        return "stored"
     with contextlib.suppress(ValueError):
         low, high = map(float, text.split(".."))
         if -math.inf < low < high < math.inf:
@@ -91,8 +92,7 @@ def window_from_json(record: dict[str, Any]) -> Window:
     def frozen(value: Any) -> Any:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    # A record from before `legacy_colour` was added is that of an earlier model.
-    return Window(**{key: frozen(value) for key, value in ({"legacy_colour": True} | record).items()})
+    return Window(**{key: frozen(value) for key, value in record.items()})
 
 
 def describe_window(window: Window) -> list[str]:
@@ -111,10 +111,17 @@ def describe_window(window: Window) -> list[str]:
 
 
 def limits_text(window: Window) -> str:
-    if window.channel_limits:
-        pairs = zip(window.channel_limits, COLOURS, strict=False)
-        return ", ".join(f"{low:g}..{high:g} in {colour}" for (low, high), colour in pairs)
-    return "{:g}..{:g}".format(*window.limits) if isinstance(window.limits, tuple) else str(window.limits)
+    if not isinstance(window.limits, tuple):
+        return str(window.limits)
+    shared = "{:g}..{:g}".format(*window.limits)
+    if not window.channel_limits:
+        return shared
+    parts = [
+        f"{low:g}..{high:g} in {colour}" for (low, high), colour in zip(window.channel_limits, COLOURS, strict=False)
+    ]
+    if window.limits not in window.channel_limits:
+        parts.insert(0, f"{shared} in grey")
+    return ", ".join(parts)
 
 
 def is_high_bit_depth(image: Decoded) -> bool:
@@ -123,17 +130,22 @@ def is_high_bit_depth(image: Decoded) -> bool:
 
 def type_range(image: Decoded) -> int:
     """The value of white in an image of more than 8 bits that has no window."""
-    return image.white if isinstance(image, DeepColour) else 1 if image.mode == "F" else 65535
+    if isinstance(image, DeepColour):
+        return image.white
+    return 1 if image.mode == "F" else 65535
 
 
 def units_of(image: Decoded) -> str | None:
-    return image.info["scan"].units if "scan" in image.info else HIGH_DEPTH if is_high_bit_depth(image) else LOW_DEPTH
+    if "scan" in image.info:
+        return image.info["scan"].units
+    return HIGH_DEPTH if is_high_bit_depth(image) else LOW_DEPTH
 
 
 def statistics(image: Decoded) -> Statistics | None:
     """None for an image that is all padding."""
     values = np.asarray(image)
-    if not (values := values[np.isfinite(values)]).size:
+    values = values[np.isfinite(values)]
+    if not values.size:
         return None
     planes = np.moveaxis(image.values, -1, 0) if isinstance(image, DeepColour) else ()
     by_channel = [_sampled(plane[np.isfinite(plane)]) for plane in planes]
@@ -154,8 +166,8 @@ def choose_window(window: Window, sample: Sequence[Statistics]) -> Window:
     for units in sorted(counts, key=lambda units: (units == LOW_DEPTH, -counts[units])):
         if limits := _shared_limits(units, [image for image in sample if image.units == units]):
             limits = float(limits[0]), float(limits[1])
-            faint = _channel_limits(limits, sample) if units == HIGH_DEPTH else ()
-            return window._replace(limits=limits, units=units, channel_limits=faint)
+            channel_limits = _channel_limits(limits, sample) if units == HIGH_DEPTH else ()
+            return window._replace(limits=limits, units=units, channel_limits=channel_limits)
     return window._replace(limits=None if all(image.units == LOW_DEPTH for image in sample) else "stored")
 
 
@@ -175,10 +187,15 @@ def _shared_limits(units: str, images: Sequence[Statistics]) -> Limits | None:
         return tuple(np.median(stored, axis=0))
     values = np.concatenate([image.values for image in images])
     if units in (NIFTI, HOUNSFIELD):
-        values = values.clip(np.min(values[values > AIR[0]], initial=values.max()))  # lower still is undeclared padding
+        # Values below air are padding that the header does not declare.
+        darkest = np.min(values[values > AIR[0]], initial=values.max())
+        values = values.clip(darkest)
     low, high = np.quantile(values, [CLIPPED, 1 - CLIPPED])
+    if low < high:
+        return low, high
     lowest = min(image.low for image in images)
-    return (low, high) if low < high else (lowest, max(lowest + 1, *(image.high for image in images)))
+    highest = max(image.high for image in images)
+    return lowest, max(lowest + 1, highest)
 
 
 def _channel_limits(shared: Limits, sample: Sequence[Statistics]) -> tuple[Limits, ...]:
@@ -202,8 +219,8 @@ def _contrast(values: np.ndarray, limits: Limits) -> float:
 def _limits_by_channel(image: Decoded, shared: Limits, window: Window) -> list[tuple[np.ndarray, Limits]]:
     """Each channel's values, with its limits."""
     planes = np.moveaxis(np.atleast_3d(np.asarray(image)), -1, 0)
-    own = window.channel_limits if len(planes) > 1 else ()
-    return [(plane, own[at] if at < len(own) else shared) for at, plane in enumerate(planes)]
+    separate = window.channel_limits if len(planes) > 1 else ()
+    return [(plane, separate[at] if at < len(separate) else shared) for at, plane in enumerate(planes)]
 
 
 def _shared_for(image: Decoded, window: Window) -> Limits | None:
@@ -212,31 +229,32 @@ def _shared_for(image: Decoded, window: Window) -> Limits | None:
 
 
 def is_flattened(image: Decoded, window: Window) -> bool:
-    """Whether the image has contrast, and the shared limits leave it almost none."""
-    if (limits := _shared_for(image, window)) is None:
+    """Whether the image has contrast, and the shared shared leave it almost none."""
+    if (shared := _shared_for(image, window)) is None:
         return False
-    channels = _limits_by_channel(image, limits, window)
-    varied = [(plane, own) for plane, own in channels if np.fmin.reduce(plane, None) < np.fmax.reduce(plane, None)]
-    return bool(varied) and all(_contrast(plane, own) <= FLAT for plane, own in varied)
+    channels = _limits_by_channel(image, shared, window)
+    varied = [
+        (plane, limits) for plane, limits in channels if np.fmin.reduce(plane, None) < np.fmax.reduce(plane, None)
+    ]
+    return bool(varied) and all(_contrast(plane, limits) <= FLAT for plane, limits in varied)
 
 
 def apply_window(image: Decoded, window: Window) -> Image.Image:
     """Scales an image of more than 8 bits, which Pillow's own conversion would clip. NaN becomes black."""
     if isinstance(image, Image.Image) and not is_high_bit_depth(image):
         return image
-    values, scan = np.asarray(image), image.info.get("scan", Scan())
-    if limits := _shared_for(image, window):
-        scaled = [_scaled(plane, *own) for plane, own in _limits_by_channel(image, limits, window)]
+    values = np.asarray(image)
+    scan = image.info.get("scan", Scan())
+    if shared := _shared_for(image, window):
+        scaled = [_scaled(plane, *limits) for plane, limits in _limits_by_channel(image, shared, window)]
         levels = np.stack(scaled, -1).reshape(values.shape)
     elif units_of(image) == HIGH_DEPTH and window.limits != "stored":
         white = type_range(image)
         if not (values.min() >= 0 and values.max() <= white):
             raise DataError(f"its values lie outside 0 to {white}, and no window says which are black and white")
         levels = _scaled(values, 0, white)
-    elif window.legacy:
-        levels = _scaled(values, *(scan.limits or (float(np.nanmin(values)), float(np.nanmax(values)))))
     else:
-        levels = _own_levels(values, scan)
+        levels = _levels_without_shared_limits(values, scan)
     pixels = np.rint(np.nan_to_num(levels).clip(0, 255)).astype(np.uint8)
     if scan.inverted:
         pixels = np.where(np.isnan(values), pixels, 255 - pixels)
@@ -256,17 +274,21 @@ def _in_colour(
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def _own_levels(values: Float[np.ndarray, "*shape"], scan: Scan) -> Float[np.ndarray, "*shape"]:
-    """By the stored VOI LUT or window, unless there is none or it shows nothing. Then by the image's own range."""
-    if not (known := np.isfinite(values)).any():
+def _levels_without_shared_limits(values: Float[np.ndarray, "*shape"], scan: Scan) -> Float[np.ndarray, "*shape"]:
+    """Levels by the file's stored VOI LUT or window or, if that is absent or leaves it flat, by the image's range."""
+    is_known = np.isfinite(values)
+    if not is_known.any():
         return values
-    if scan.shown is not None and np.ptp(scan.shown[known]) > FLAT:
-        return np.where(known, scan.shown, 0)
-    inside = values[known]
-    low, high = float(inside.min()), float(inside.max())
-    bulk = np.quantile(inside[:: 1 + inside.size // 2**18], [CLIPPED, 1 - CLIPPED]).tolist()
+    if scan.shown is not None and np.ptp(scan.shown[is_known]) > FLAT:
+        return np.where(is_known, scan.shown, 0)
+    known = values[is_known]
+    low, high = float(known.min()), float(known.max())
+    sample = known[:: 1 + known.size // 2**18]
+    bulk_low, bulk_high = np.quantile(sample, [CLIPPED, 1 - CLIPPED]).tolist()
     # A few hot pixels would leave all the others dark.
-    return _scaled(values, *bulk) if 0 < 4 * (bulk[1] - bulk[0]) < high - low else _scaled(values, low, high)
+    if 0 < 4 * (bulk_high - bulk_low) < high - low:
+        return _scaled(values, bulk_low, bulk_high)
+    return _scaled(values, low, high)
 
 
 def _scaled(values: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -277,5 +299,6 @@ def brightened(pixels: UInt8[Any, "*n height width channels"], window: Window) -
     """If the model was trained on masks, scales those images that are dim as they were. Takes NumPy or JAX arrays."""
     if window.units != LOW_DEPTH or not isinstance(window.limits, tuple):
         return pixels
-    gain = 1 + (pixels.max((-3, -2, -1), keepdims=True) < DIM) * (255 / window.limits[1] - 1)
+    is_dim = pixels.max((-3, -2, -1), keepdims=True) < DIM
+    gain = 1 + is_dim * (255 / window.limits[1] - 1)
     return (pixels * gain).round().clip(0, 255).astype(np.uint8)

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from etils import epath
+from jaxtyping import Bool
 
 from causalgan_jax.data.images.decoding import unread_format
 from causalgan_jax.data.images.listing import images_among, visible_files
 from causalgan_jax.data.sources.parquet import parquet_source
 from causalgan_jax.data.sources.source import Source, files_source
 from causalgan_jax.data.tables.reading import opened, read_table
-from causalgan_jax.data.tables.splits import HELD_OUT_SPLITS, TRAINING_SPLITS, Rows, is_held_out
+from causalgan_jax.data.tables.splits import HELD_OUT_SPLITS, TRAINING_SPLITS, is_held_out
 from causalgan_jax.data.tables.table import Table
 from causalgan_jax.errors import DataError
 from causalgan_jax.labels.names import canonical
@@ -28,7 +29,7 @@ _CELEBA_PARTITIONS = ("list_eval_partition.txt", "list_eval_partition.csv")
 _CELEBA_IMAGES = ("img_align_celeba.zip", "img_align_celeba", "img_align_celeba_png", "CelebA-HQ-img")
 # Hugging Face's names, and the one that the `sample` command writes.
 _FOLDER_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "labels.csv")
-# In class folders the files are the rows, so a note that is counted changes the rates.
+# In class folders each file is a row, so these would be counted as examples.
 _NOTES = ("README", "LICENSE", "LICENCE", "DICOMDIR")
 
 
@@ -50,16 +51,10 @@ def folder_source(folder: epath.Path, names: Sequence[str]) -> Source:
     if table := _first(folder, ["."], _FOLDER_TABLES):
         return files_source(read_table(table, names), names, _first(folder, ["."], ["images.zip"]) or folder)
     for root in (folder, folder / "data"):
-        splits = sorted(word for word in TRAINING_SPLITS | HELD_OUT_SPLITS if word.isalpha())
-        if tables := {split: table for split in splits if (table := _first(root, [split], _FOLDER_TABLES))}:
+        if tables := _tables_by_split(root):
             return files_source(_joined_splits(tables, names, str(root)), names, root)
-    for pattern in ("*.parquet", "data/*.parquet", "*/*.parquet", "*/*/*.parquet"):
-        if shards := sorted(path for path in folder.glob(pattern) if not path.name.startswith(".")):
-            if len(versions := {path.parent.name for path in shards if is_held_out(path.parent.name) is None}) > 1:
-                raise DataError(
-                    f"{folder} holds several data sets ({', '.join(sorted(versions))}): give one of them as data.path."
-                )
-            return parquet_source(shards, names, folder)
+    if shards := _parquet_shards(folder):
+        return parquet_source(shards, names, folder)
     if "label" in map(canonical, names):
         return files_source(_class_folders(folder), names, folder)
     raise DataError(
@@ -69,9 +64,29 @@ def folder_source(folder: epath.Path, names: Sequence[str]) -> Source:
     )
 
 
+def _tables_by_split(root: epath.Path) -> dict[str, epath.Path]:
+    """The tables in train/, test/ and so on."""
+    tables = {split: _first(root, [split], _FOLDER_TABLES) for split in sorted(TRAINING_SPLITS | HELD_OUT_SPLITS)}
+    return {split: table for split, table in tables.items() if table}
+
+
+def _parquet_shards(folder: epath.Path) -> list[epath.Path]:
+    """The parquet files at the shallowest depth that has any."""
+    for pattern in ("*.parquet", "data/*.parquet", "*/*.parquet", "*/*/*.parquet"):
+        shards = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+        versions = {path.parent.name for path in shards if is_held_out(path.parent.name) is None}
+        if len(versions) > 1:
+            raise DataError(
+                f"{folder} holds several data sets ({', '.join(sorted(versions))}): give one of them as data.path."
+            )
+        if shards:
+            return shards
+    return []
+
+
 def _class_folders(folder: epath.Path) -> Table:
     """torchvision's layout, CLASS/IMAGE or SPLIT/CLASS/IMAGE. The class is the column `label`."""
-    # A picture beside the class folders that could not be trained on, such as a logo, is no stray.
+    # A picture in an unread format beside the class folders, such as a logo, is ignored.
     listed = [file for file in images_among(visible_files(folder)) if "/" in file or not unread_format(file)]
     files = [file for file in listed if file.rpartition("/")[2].upper() not in _NOTES]
     parts = [file.split("/") for file in files]
@@ -111,15 +126,15 @@ def _stylegan_table(path: epath.Path) -> Table | None:
         raise DataError(
             f"{source} holds no labels in StyleGAN's form: give a list of [file, label] under 'labels'."
         ) from None
-    frame = (
-        pd.DataFrame({"label": pd.Categorical(labels)})
-        if values.ndim == 1
-        else pd.DataFrame(values).add_prefix("label_")
-    )
+    if values.ndim == 1:
+        frame = pd.DataFrame({"label": pd.Categorical(labels)})
+    else:
+        frame = pd.DataFrame(values).add_prefix("label_")
     return Table.from_frame(frame.assign(file=files).set_axis(range(1, len(files) + 1)), source)
 
 
 def _first(root: epath.Path, folders: Sequence[str], files: Sequence[str]) -> epath.Path | None:
+    """The first of `files` that exists in any of the `folders` below `root`."""
     paths = (root / folder / file for file in files for folder in folders if (root / folder).is_dir())
     return next((path for path in paths if path.exists()), None)
 
@@ -131,10 +146,10 @@ def _celeba(root: epath.Path, table_path: epath.Path, names: Sequence[str]) -> S
     # CelebAMask-HQ numbers its images afresh, so CelebA's partition says nothing about them.
     if partition is None or "HQ" in table_path.name:
         return source
-    return dataclasses.replace(source, held_out=lambda rows: _held_out_by_partition(partition, table, rows))
+    return dataclasses.replace(source, held_out=lambda: _held_out_by_partition(partition, table))
 
 
-def _held_out_by_partition(path: epath.Path, table: Table, rows: Rows) -> np.ndarray:
+def _held_out_by_partition(path: epath.Path, table: Table) -> Bool[np.ndarray, " rows"]:
     if path.suffix == ".csv":
         kaggle = read_table(path, ["image_id", "partition"])
         listed = pd.DataFrame({"file": kaggle.column("image_id"), "part": kaggle.column("partition")}).astype("string")
@@ -144,7 +159,7 @@ def _held_out_by_partition(path: epath.Path, table: Table, rows: Rows) -> np.nda
                 listed = pd.read_csv(file, sep=r"\s+", names=["file", "part"], dtype=str, encoding="utf-8-sig")
             except (pd.errors.ParserError, pd.errors.EmptyDataError):
                 raise DataError(f"{path} is not CelebA's partition file: download it again.") from None
-    files = table.frame.iloc[rows, 0]
+    files = table.frame.iloc[:, 0]
     parts = files.map(listed.drop_duplicates("file").set_index("file")["part"])
     unlisted = ~parts.isin(["0", "1", "2"]).to_numpy()
     if unlisted.any():
@@ -154,7 +169,8 @@ def _held_out_by_partition(path: epath.Path, table: Table, rows: Rows) -> np.nda
 
 def _joined_splits(paths: dict[str, epath.Path], names: Sequence[str], location: str) -> Table:
     """One table from those of train/, test/ and so on, whose file names are relative to their own folder."""
-    frames, decimal_comma = [], True
+    frames = []
+    decimal_comma = True
     for split, path in paths.items():
         table = read_table(path, names)
         files = table.find("file_name")

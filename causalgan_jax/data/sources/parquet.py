@@ -2,19 +2,18 @@
 
 import collections
 import contextlib
-import hashlib
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from etils import epath
 
 from causalgan_jax.data.images.preparing import ImageReader
-from causalgan_jax.data.sources.source import Source
+from causalgan_jax.data.sources.source import RowImages, Source
 from causalgan_jax.data.tables.reading import opened, read_table
-from causalgan_jax.data.tables.splits import Rows, is_held_out
+from causalgan_jax.data.tables.splits import is_held_out
 from causalgan_jax.data.tables.table import Table
 from causalgan_jax.errors import DataError
 from causalgan_jax.labels.names import canonical
@@ -34,16 +33,15 @@ def parquet_source(paths: Sequence[epath.Path], names: Sequence[str], location: 
         table = Table(str(location), pd.concat(frames).astype(dict.fromkeys(classes, "category")))
 
     @contextlib.contextmanager
-    def pictures(_: Table, rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
+    def pictures() -> Iterator[RowImages]:
         if (column := _image_column(paths[0])) is None:
             raise DataError(
                 f"No images were found for {location}, which has no column of them: set data.images to their "
                 "folder or zip, or gan.steps=0 to train on labels alone."
             )
         with contextlib.closing(_Cursor(paths, column)) as cursor:
-            titles, key = [table.place(row) for row in rows], hashlib.sha256(rows.tobytes()).hexdigest()
-            reader = ImageReader(str(location), titles, key, lambda at: cursor.read(int(rows[at])), paths)
-            yield np.ones(len(rows), bool), reader
+            titles = [table.place(row) for row in range(len(table))]
+            yield np.ones(len(table), bool), ImageReader(str(location), titles, "", cursor.read, paths)
 
     return Source(table, pictures)
 
@@ -71,26 +69,34 @@ def _with_split(frame: pd.DataFrame, path: epath.Path) -> pd.DataFrame:
     return frame if "split" in frame else frame.assign(split="test" if is_held else "train")
 
 
+class _Batch(NamedTuple):
+    first_row: int
+    cells: Any  # a pyarrow array
+
+
 class _Cursor:
     """Reads forward through the files, holding a few batches. Going further back starts again."""
 
     def __init__(self, paths: Sequence[epath.Path], column: str) -> None:
-        self._paths, self._column, self._lock = paths, column, threading.Lock()
+        self._paths = paths
+        self._column = column
+        self._lock = threading.Lock()
         self._batches = self._all_batches()
-        self._kept: collections.deque[tuple[int, Any]] = collections.deque(maxlen=KEPT_BATCHES)
+        self._kept: collections.deque[_Batch] = collections.deque(maxlen=KEPT_BATCHES)
 
     def read(self, row: int) -> bytes:
         with self._lock:
-            if self._kept and row < self._kept[0][0]:
+            if self._kept and row < self._kept[0].first_row:
                 self.close()
                 self._batches = self._all_batches()
-            while not self._kept or row >= self._kept[-1][0] + len(self._kept[-1][1]):
+            while not self._kept or row >= self._kept[-1].first_row + len(self._kept[-1].cells):
                 if (batch := next(self._batches, None)) is None:
                     raise DataError("the parquet file is damaged")
                 self._kept.append(batch)
-            first, cells = next(batch for batch in reversed(self._kept) if batch[0] <= row)
+            first, cells = next(batch for batch in reversed(self._kept) if batch.first_row <= row)
         cell = cells[row - first].as_py()
-        if not (content := cell.get("bytes") if isinstance(cell, dict) else cell):
+        content = cell.get("bytes") if isinstance(cell, dict) else cell
+        if not content:
             raise DataError("its cell holds no image")
         return content
 
@@ -98,15 +104,17 @@ class _Cursor:
         self._batches.close()
         self._kept.clear()
 
-    def _all_batches(self) -> Generator[tuple[int, Any]]:
+    def _all_batches(self) -> Generator[_Batch]:
+        """Ends at the first damage, after which the rows could not be counted."""
         import pyarrow.parquet
 
-        first = 0
+        first_row = 0
         for path in self._paths:
-            with opened(path) as file, contextlib.suppress(pyarrow.ArrowException):
-                parquet = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-                for batch in parquet.iter_batches(ROWS_PER_BATCH, columns=[self._column], use_threads=False):
-                    yield first, batch.column(0)
-                    first += len(batch)
-                continue
-            return
+            with opened(path) as file:
+                try:
+                    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+                    for batch in parquet.iter_batches(ROWS_PER_BATCH, columns=[self._column], use_threads=False):
+                        yield _Batch(first_row, batch.column(0))
+                        first_row += len(batch)
+                except pyarrow.ArrowException:
+                    return

@@ -13,11 +13,11 @@ from tqdm import tqdm
 
 from causalgan_jax.data.cache import building, cache_entry, content_key, written_atomically
 from causalgan_jax.data.images.preparing import ImageReader
-from causalgan_jax.data.sources.source import Source
-from causalgan_jax.data.sources.tfds_io import first_line, open_examples, prepare
-from causalgan_jax.data.tables.splits import Rows, is_held_out
+from causalgan_jax.data.sources.source import RowImages, Source
+from causalgan_jax.data.sources.tfds_io import open_examples, prepare
+from causalgan_jax.data.tables.splits import is_held_out
 from causalgan_jax.data.tables.table import Table, check_size, missing_column
-from causalgan_jax.errors import DataError, did_you_mean
+from causalgan_jax.errors import DataError, did_you_mean, first_line
 from causalgan_jax.files.lock import awaited
 from causalgan_jax.files.paths import as_path
 from causalgan_jax.labels.names import canonical
@@ -46,24 +46,25 @@ def tfds_source(name: str, names: Sequence[str], cache: Path) -> Source:
     files = [path for split in splits for path in builder.info.splits[split].filepaths]
     if lost := [path for path in files if not as_path(path).exists()]:
         raise DataError(f"{source} is incomplete, without {lost[0].name}: delete {builder.data_dir} and run again.")
-    values = _cached_values(builder, splits, keys, cache_entry(cache, "tfds labels", content_key(files, cache), keys))
+    entry = cache_entry(cache, "tfds labels", content_key(files, cache), keys)
+    values = _cached_values(builder, splits, keys, entry)
     frame = pd.DataFrame({label: _column(values[key], features[key]) for label, key in zip(names, keys, strict=True)})
 
     @contextlib.contextmanager
-    def pictures(_: Table, rows: Rows) -> Iterator[tuple[np.ndarray, ImageReader]]:
+    def pictures() -> Iterator[RowImages]:
         key = _image_key(features, source)
         with contextlib.ExitStack() as stack:
             examples = {split: stack.enter_context(open_examples(builder, split)) for split in splits}
 
-            def read(at: int) -> bytes:
-                example = examples[split_of[rows[at]]](int(place_in_split[rows[at]]))
+            def read(row: int) -> bytes:
+                example = examples[split_of[row]](int(place_in_split[row]))
                 return b"".join(example[key].bytes_list.value)
 
-            titles = [f"{split_of[row]}[{place_in_split[row]}]" for row in rows]
-            yield np.ones(len(rows), bool), ImageReader(source, titles, " ".join(titles), read, files)
+            titles = [f"{split}[{place}]" for split, place in zip(split_of, place_in_split, strict=True)]
+            yield np.ones(len(titles), bool), ImageReader(source, titles, " ".join(titles), read, files)
 
     held_out = ~np.isin(split_of, _training_splits(list(splits)))
-    return Source(Table.from_frame(frame, source), pictures, lambda rows: held_out[rows], builder.data_path)
+    return Source(Table.from_frame(frame, source), pictures, lambda: held_out, builder.data_path)
 
 
 def _training_splits(splits: list[str]) -> list[str]:
@@ -107,8 +108,10 @@ def _label_key(name: str, features: Mapping[str, Any], source: str) -> str:
 
 def _image_key(features: Mapping[str, Any], source: str) -> str:
     keys = [key for key, feature in features.items() if isinstance(feature, tfds.features.Image)]
-    if "image" in keys or len(keys) == 1:
-        return "image" if "image" in keys else keys[0]
+    if "image" in keys:
+        return "image"
+    if len(keys) == 1:
+        return keys[0]
     raise DataError(
         f"{source} has {len(keys)} image features and none called 'image': choose another data set, "
         "or set gan.steps=0 to train on labels alone."

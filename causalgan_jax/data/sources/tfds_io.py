@@ -13,11 +13,13 @@ from unittest import mock
 
 from etils import epath
 
-from causalgan_jax.errors import DataError
+from causalgan_jax.errors import DataError, first_line
 
 _LOCAL_COPY = "point data.path at a local copy (for CelebA, the folder with list_attr_celeba.txt)"
 # TFDS shuffles a large split through 1,000 files that are open at once.
 _OPEN_FILES = 2_048
+_RECORD_HEADER = 12  # bytes before a TFRecord's content
+_RECORD_OVERHEAD = 16  # bytes before and after it
 
 
 def prepare(builder: Any, source: str) -> None:
@@ -83,23 +85,30 @@ class _TfRecords:
 
     def __init__(self, shards: list[epath.Path]) -> None:
         self._shards = shards
-        self._shard_of, self._starts, self._lengths = array.array("q"), array.array("q"), array.array("q")
         self._files = contextlib.ExitStack()
         self._open_shard = -1
+        # For each record: its shard, and where its content lies in that.
+        self._shard_of = array.array("q")
+        self._starts = array.array("q")
+        self._lengths = array.array("q")
         for shard, path in enumerate(shards):
-            end, size = 0, path.stat().length
-            with path.open("rb") as file:
-                while end + 16 <= size:
-                    file.seek(end)
-                    (length,) = struct.unpack("<Q", file.read(8))
-                    if end + 16 + length > size:
-                        break
-                    self._shard_of.append(shard)
-                    self._starts.append(end + 12)
-                    self._lengths.append(length)
-                    end += 16 + length
-            if end != size:
-                raise DataError(f"{path} is cut short or no TFRecord file: delete {path.parent} and run again.")
+            self._index(shard, path)
+
+    def _index(self, shard: int, path: epath.Path) -> None:
+        size = path.stat().length
+        offset = 0
+        with path.open("rb") as file:
+            while offset + _RECORD_OVERHEAD <= size:
+                file.seek(offset)
+                (length,) = struct.unpack("<Q", file.read(8))
+                if offset + _RECORD_OVERHEAD + length > size:
+                    break
+                self._shard_of.append(shard)
+                self._starts.append(offset + _RECORD_HEADER)
+                self._lengths.append(length)
+                offset += _RECORD_OVERHEAD + length
+        if offset != size:
+            raise DataError(f"{path} is cut short or no TFRecord file: delete {path.parent} and run again.")
 
     def __getitem__(self, at: int) -> bytes:
         # One shard at a time, since a large set has more of them than a process may open.
@@ -113,10 +122,6 @@ class _TfRecords:
     def close(self) -> None:
         self._open_shard = -1
         self._files.close()
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
 @contextlib.contextmanager
@@ -153,7 +158,8 @@ class _GFile:
     """Opens on use, as TensorFlow's does. TFDS relies on that to read a zip's members after closing it."""
 
     def __init__(self, path: epath.PathLike, mode: str) -> None:
-        self._path, self._mode = epath.Path(path), mode
+        self._path = epath.Path(path)
+        self._mode = mode
         self._file: Any = None
 
     def __getattr__(self, name: str) -> Any:

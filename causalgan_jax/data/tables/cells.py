@@ -64,7 +64,9 @@ class Column:
     def tally(self) -> str:
         """The commonest values with their counts, in words."""
         parts = [f"{self.spelling(value)[:30]!r} in {count:,} rows" for value, count in self.counts.most_common(4)]
-        return ", ".join(parts + ([f"blank in {self.blanks():,}"] if self.blanks() else []))
+        if blanks := self.blanks():
+            parts.append(f"blank in {blanks:,}")
+        return ", ".join(parts)
 
     def refusal(self, strays: Collection[Value], problem: str) -> DataError:
         """An error that shows the first row with one of these values."""
@@ -97,8 +99,12 @@ def read_numbers(texts: Sequence[str], mark: str = ".") -> list[float | None]:
     >>> read_numbers(["1.234,5", "2,5", "tall"], ",")
     [1234.5, 2.5, None]
     """
-    pattern, plain = _NUMBER_FORMATS[mark]
-    return [float("".join(t.translate(plain).split())) if pattern.fullmatch(t) else None for t in texts]
+    pattern, to_python = _NUMBER_FORMATS[mark]
+
+    def number(text: str) -> float:
+        return float("".join(text.translate(to_python).split()))
+
+    return [number(text) if pattern.fullmatch(text) else None for text in texts]
 
 
 def value_of(text: str) -> Value:
@@ -110,32 +116,41 @@ def value_of(text: str) -> Value:
 def read_columns(table: Table, names: Sequence[str], conventions: Conventions) -> list[Column]:
     """Parses the columns. One that fits both decimal marks follows the other columns, or else the delimiter."""
     distinct = [distinct_texts(table.column(name)) for name in names]
-    points = [read_numbers(texts) for _, texts in distinct]
+    with_points = [read_numbers(texts) for _, texts in distinct]
     may_be_comma = table.decimal_comma or any("," in text for _, texts in distinct for text in texts)
-    commas = [read_numbers(texts, ",") for _, texts in distinct] if may_be_comma else points
-    marks = list(map(_better_mark, points, commas))
-    shown = set(marks) - {None}
+    with_commas = [read_numbers(texts, ",") for _, texts in distinct] if may_be_comma else with_points
+    marks = list(map(_better_mark, with_points, with_commas))
+    clear_marks = set(marks) - {None}
     columns = []
-    for name, (positions, texts), point, comma, mark in zip(names, distinct, points, commas, marks, strict=True):
-        if mark is None and point != comma:
-            mark = next(iter(shown)) if len(shown) == 1 else _usual_mark(texts, table.decimal_comma)
+    for at, name in enumerate(names):
+        positions, texts = distinct[at]
+        mark = marks[at]
+        if mark is None and with_points[at] != with_commas[at]:
+            mark = next(iter(clear_marks)) if len(clear_marks) == 1 else _usual_mark(texts, table.decimal_comma)
             if mark is None:
-                unclear = next(at for at in range(len(texts)) if point[at] != comma[at])
-                place = table.place(int(np.argmax(positions == unclear)))
-                raise DataError(
-                    f"{name} is {texts[unclear]!r} in {place}, which may have a decimal or a thousands "
-                    "separator: save the table as xlsx, or with decimal points and no thousands separators."
-                )
+                raise _unclear_mark(table, name, positions, texts)
+        numbers = with_commas[at] if mark == "," else with_points[at]
         texts = [text if text.isascii() else visible(text) for text in texts]
-        values = _values(name, texts, comma if mark == "," else point, conventions)
-        columns.append(_with_blanks(Column(table, name, positions, texts, values), conventions))
+        column = Column(table, name, positions, texts, _values(name, texts, numbers, conventions))
+        columns.append(_with_blanks(column, conventions))
     return columns
+
+
+def _unclear_mark(table: Table, name: str, positions: Int[np.ndarray, " rows"], texts: Sequence[str]) -> DataError:
+    unclear = next(at for at, text in enumerate(texts) if read_numbers([text]) != read_numbers([text], ","))
+    place = table.place(int(np.argmax(positions == unclear)))
+    return DataError(
+        f"{name} is {texts[unclear]!r} in {place}, which may have a decimal or a thousands "
+        "separator: save the table as xlsx, or with decimal points and no thousands separators."
+    )
 
 
 def _better_mark(with_point: list[float | None], with_comma: list[float | None]) -> str | None:
     """The decimal mark under which more of a column's texts are numbers, if there is one."""
     gain = with_point.count(None) - with_comma.count(None)
-    return None if gain == 0 else "," if gain > 0 else "."
+    if gain == 0:
+        return None
+    return "," if gain > 0 else "."
 
 
 def _usual_mark(texts: Sequence[str], has_semicolons: bool) -> str | None:
@@ -153,20 +168,27 @@ def _values(
     values = [canonical(text) if number is None else number for text, number in zip(texts, numbers, strict=True)]
     missing = {*MISSING, *map(value_of, conventions.missing_texts(name))}
     words = {value for value in values if isinstance(value, str)}
-    if dict(conventions.kinds).get(name) != Categorical.kind and words <= missing | _MISSING_AMONG_NUMBERS | YES_NO:
+    has_other_words = bool(words - missing - _MISSING_AMONG_NUMBERS - YES_NO)
+    if dict(conventions.kinds).get(name) != Categorical.kind and not has_other_words:
         missing |= _MISSING_AMONG_NUMBERS
     missing -= set(map(value_of, listed))
-    return [
-        None if value in missing else text if text in listed and isinstance(value, str) else value
-        for text, value in zip(texts, values, strict=True)
-    ]
+
+    def resolved(text: str, value: Value) -> Value | None:
+        if value in missing:
+            return None
+        # A listed word keeps its spelling, since `data.types` may tell AA from aa.
+        return text if text in listed and isinstance(value, str) else value
+
+    return list(map(resolved, texts, values))
 
 
 def _with_blanks(column: Column, conventions: Conventions) -> Column:
     """Applies `data.blank`. A value given without a label fills only yes/no columns, since a blank age is not 0."""
     meanings = dict(conventions.blank)
     is_yes_no = all(value is None or truth(value) is not None for value in column.values)
-    if (meaning := meanings.get(column.name, meanings.get("") if is_yes_no else None)) is None:
+    default = meanings.get("") if is_yes_no else None
+    meaning = meanings.get(column.name, default)
+    if meaning is None:
         return column
     values = [value if text else value_of(meaning) for text, value in zip(column.texts, column.values, strict=True)]
     return dataclasses.replace(column, texts=[text or meaning for text in column.texts], values=values)

@@ -52,17 +52,10 @@ def infer_labels(
     their sampling `weights`.
     """
     table = with_derived(table, names, dict(conventions.listed))
-    declared = {name: kind for name in names if (kind := _declared_kind(table.column(name)))}
-    kinds = declared | dict(conventions.kinds)
-    listed = {
-        name: _declared_order(table.column(name))
-        for name, kind in kinds.items()
-        if kind == Ordinal.kind and name in names
-    }
-    listed = {name: order for name, order in listed.items() if order} | dict(conventions.listed)
-    conventions = dataclasses.replace(conventions, kinds=tuple(kinds.items()), listed=tuple(listed.items()))
+    conventions = _with_declared_types(conventions, table, names)
     columns = read_columns(table, names, conventions)
-    labels, codes = [], np.empty((len(table), len(names)), np.float32)
+    labels = []
+    codes = np.empty((len(table), len(names)), np.float32)
     for at, column in enumerate(columns):
         label, codes[:, at] = _encode(column, conventions)
         labels.append(label)
@@ -81,7 +74,8 @@ def read_codes(table: Table, labels: Sequence[Label], conventions: Conventions) 
     listed = {label.name: tuple(map(str, label.categories)) for label in worded}
     conventions = dataclasses.replace(conventions, listed=tuple(listed.items()))
     codes = np.empty((len(table), len(labels)), np.float32)
-    for at, column in enumerate(read_columns(with_derived(table, names, listed), names, conventions)):
+    table = with_derived(table, names, listed)
+    for at, column in enumerate(read_columns(table, names, conventions)):
         values = list(column.counts)
         given = [
             value if isinstance(value, float) and column.name not in listed else column.spelling(value)
@@ -89,6 +83,19 @@ def read_codes(table: Table, labels: Sequence[Label], conventions: Conventions) 
         ]
         codes[:, at] = column.codes(dict(zip(values, labels[at].codes(given), strict=True)))
     return codes
+
+
+def _with_declared_types(conventions: Conventions, table: Table, names: Sequence[str]) -> Conventions:
+    """Adds the kinds and orders that the columns' data types declare. `data.types` takes precedence."""
+    kinds = dict(conventions.kinds)
+    listed = dict(conventions.listed)
+    for name in names:
+        column = table.column(name)
+        if kind := _declared_kind(column):
+            kinds.setdefault(name, kind)
+        if kinds.get(name) == Ordinal.kind and (order := _declared_order(column)):
+            listed.setdefault(name, order)
+    return dataclasses.replace(conventions, kinds=tuple(kinds.items()), listed=tuple(listed.items()))
 
 
 def _declared_kind(column: pd.Series) -> str | None:
@@ -118,12 +125,13 @@ def _encode(column: Column, conventions: Conventions) -> tuple[Label, np.ndarray
 
 
 def _unvarying(column: Column) -> DataError:
-    name, only = column.name, next(iter(column.counts))
+    name = column.name
     if column.blanks():
         return DataError(
             f"{name} has {column.tally()}, so nothing can be learned of it while a blank means 'not known': "
             f"say what it means, for example by adding '{name}=0' to data.blank."
         )
+    only = next(iter(column.counts))
     return DataError(
         f"{name} is {column.spelling(only)[:60]!r} in every usable row of {column.table.name}, "
         "so nothing can be learned of it: add rows, or take it out of the graph."
@@ -139,13 +147,19 @@ def _two_sides(counts: collections.Counter[Value]) -> dict[Value, bool] | None:
     return sides if len(set(sides.values())) == 2 else None
 
 
+def _binary_values(counts: collections.Counter[Value]) -> set[Value]:
+    """The values that the column would have as a binary label: those for yes and no, or else the two commonest."""
+    if sides := _two_sides(counts):
+        return set(sides)
+    return {value for value, _ in counts.most_common(2)}
+
+
 def _infer_kind(column: Column) -> str:
     """A column that is nearly of one kind is given that kind, so that its stray values are reported."""
-    counts, rows = column.counts, column.counts.total()
-    sides = _two_sides(counts)
-    common = set(sides or (value for value, _ in counts.most_common(2)))
-    strays = rows - sum(counts[value] for value in common)
-    share = _STRAY_SHARE_BESIDE_YES_NO if sides else _STRAY_SHARE
+    counts = column.counts
+    rows = counts.total()
+    strays = rows - sum(counts[value] for value in _binary_values(counts))
+    share = _STRAY_SHARE_BESIDE_YES_NO if _two_sides(counts) else _STRAY_SHARE
     is_nearly_binary = strays <= share * rows or (strays == 1 and rows > 4)
     is_rare_count = all(map(_is_count, counts)) and (len(counts) > 4 or set(counts) == {0, 1, 2, 3})
     if (is_nearly_binary and not is_rare_count) or set(counts) == {-1, 0, 1}:
@@ -175,8 +189,8 @@ def _refuse_words(column: Column) -> None:
 
 def _cure(column: Column, strays: Collection[Value], *other_kinds: str) -> str:
     """Advice on stray values, which may be missing, valid or typing errors."""
-    name, counts = column.name, column.counts
-    stray = max(sorted(strays, key=str), key=lambda value: (looks_unknown(value), counts[value]))
+    name = column.name
+    stray = max(sorted(strays, key=str), key=lambda value: (looks_unknown(value), column.counts[value]))
     types = " or ".join(f"'{name}={kind}'" for kind in other_kinds)
     return (
         f"It has {column.tally()}. If {column.spelling(stray)[:30]!r} means 'not known', add "
@@ -186,14 +200,13 @@ def _cure(column: Column, strays: Collection[Value], *other_kinds: str) -> str:
 
 
 def _binary(column: Column) -> tuple[Label, np.ndarray]:
-    sides = _two_sides(column.counts)
-    common = set(sides or (value for value, _ in column.counts.most_common(2)))
+    common = _binary_values(column.counts)
     if strays := column.counts.keys() - common:
         usual = " or ".join(sorted(column.spelling(value)[:30] for value in common))
         other_kind = Categorical.kind if len(column.counts) <= MAX_INFERRED_NUMBER_CATEGORIES else Continuous.kind
         kinds = [other_kind, Count.kind] if all(map(_is_count, column.counts)) else [other_kind]
         raise column.refusal(strays, f"but a binary label is {usual}. {_cure(column, strays, *kinds)}")
-    if sides:
+    if sides := _two_sides(column.counts):
         return Binary(column.name), column.codes(sides)
     if len({type(value) for value in column.counts}) > 1:
         # One number and one word, such as 1 and "x", make no pair.
@@ -218,8 +231,8 @@ def _categorical(column: Column) -> tuple[Categorical, np.ndarray]:
         )
     order = sorted(column.counts, key=lambda value: (isinstance(value, str), value))
     numbers = [value for value in order if isinstance(value, float)]
-    categories = tuple(map(column.spelling, order)) if len(numbers) < len(order) else _plain(numbers)
-    return Categorical(column.name, categories), column.codes({v: at for at, v in enumerate(order)})
+    categories = tuple(map(column.spelling, order)) if len(numbers) < len(order) else _as_ints_if_whole(numbers)
+    return Categorical(column.name, categories), column.codes({value: at for at, value in enumerate(order)})
 
 
 def _as_listed(column: Column, kind: str, listed: Sequence[str]) -> tuple[Label, np.ndarray]:
@@ -229,7 +242,9 @@ def _as_listed(column: Column, kind: str, listed: Sequence[str]) -> tuple[Label,
     if strays := column.counts.keys() - code_of.keys():
         raise column.refusal(strays, "which data.types does not list: add it there, or to data.missing.")
     numbers = [value for value in values if isinstance(value, float)]
-    categories = _plain(numbers) if len(numbers) == len(values) and numbers == sorted(numbers) else tuple(listed)
+    categories = (
+        _as_ints_if_whole(numbers) if len(numbers) == len(values) and numbers == sorted(numbers) else tuple(listed)
+    )
     return cast(type[Categorical], KINDS[kind])(column.name, categories), column.codes(code_of)
 
 
@@ -256,7 +271,7 @@ def _is_count(value: Value) -> bool:
     return isinstance(value, float) and value.is_integer() and 0 <= value <= 2**24
 
 
-def _plain(numbers: Sequence[float]) -> tuple[float, ...]:
+def _as_ints_if_whole(numbers: Sequence[float]) -> tuple[float, ...]:
     return tuple(map(int, numbers)) if all(map(float.is_integer, numbers)) else tuple(numbers)
 
 
@@ -267,9 +282,8 @@ def _continuous(column: Column) -> tuple[Continuous, np.ndarray]:
         raise column.refusal(huge, "which is too large for float32: correct it, or use a larger unit.")
     codes = column.codes({value: float(value) for value in column.counts})
     exact = codes[~np.isnan(codes)].astype(np.float64)
-    statistics = (exact.mean(), exact.std(), exact.min(), exact.max())
-    mean, spread, low, high = map(float, statistics)
-    return Continuous(column.name, mean, spread, low, high), codes
+    label = Continuous(column.name, float(exact.mean()), float(exact.std()), float(exact.min()), float(exact.max()))
+    return label, codes
 
 
 _ENCODERS: dict[str, Callable[[Column], tuple[Label, np.ndarray]]] = {

@@ -23,7 +23,8 @@ def read_delimited(file: IO[bytes], source: str, names: Sequence[str]) -> Table:
     lines = text_lines(file, source)
     head = list(itertools.islice(lines, HEAD_ROWS))
     delimiter = max(_DELIMITERS, key=lambda delimiter: _fit(head, delimiter, names))
-    frame = table_frame(_split(itertools.chain(head, lines), delimiter, source), source, names, delimiter=delimiter)
+    rows = _split(itertools.chain(head, lines), delimiter, source)
+    frame = table_frame(rows, source, names, delimiter=delimiter)
     # Semicolons separate cells where the comma is taken by decimals.
     return Table.from_frame(frame, source, decimal_comma=delimiter == ";")
 
@@ -35,7 +36,10 @@ def not_utf8(source: str) -> DataError:
 def _refuse_long_file(file: IO[bytes], source: str) -> None:
     """Counting the line ends is far quicker than parsing up to the limit."""
     lines = 0
-    while (block := file.read(4 * _MAX_LINE_CHARACTERS)) and (ends := block.count(b"\n") or block.count(b"\r")):
+    while block := file.read(4 * _MAX_LINE_CHARACTERS):
+        ends = block.count(b"\n") or block.count(b"\r")
+        if not ends:
+            break
         lines += ends
         check_size(source, lines - HEAD_ROWS, 0)
     file.seek(0)
@@ -58,7 +62,8 @@ def text_lines(file: IO[bytes], source: str) -> Iterator[str]:
 def _split(lines: Iterable[str], delimiter: str, source: str) -> Iterator[Row]:
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    ended, taken = False, []
+    ended = False
+    taken: list[str] = []  # the lines of the current row
 
     def watched() -> Iterator[str]:
         nonlocal ended
@@ -89,8 +94,9 @@ def _split(lines: Iterable[str], delimiter: str, source: str) -> Iterator[Row]:
 
 def _are_rows(lines: Sequence[str], delimiter: str, width: int) -> bool:
     """Whether lines that a pair of quotes has joined would do as rows by themselves."""
-    widths = [len(re.split(" +" if delimiter == " " else re.escape(delimiter), line)) for line in lines if line.strip()]
-    return len(widths) > 1 and sum(own >= width for own in widths) > 0.8 * len(widths)
+    separator = " +" if delimiter == " " else re.escape(delimiter)
+    is_full = [len(re.split(separator, line)) >= width for line in lines if line.strip()]
+    return len(is_full) > 1 and sum(is_full) > 0.8 * len(is_full)
 
 
 def _fit(lines: Sequence[str], delimiter: str, names: Sequence[str]) -> tuple[int, bool, bool, int]:
@@ -102,4 +108,6 @@ def _fit(lines: Sequence[str], delimiter: str, names: Sequence[str]) -> tuple[in
         return 0, False, False, 0
     table = head.iloc[header_position(head) :]
     header = table.iloc[0]
-    return header.names, delimiter != " " and header.width > 1, table.width.max() == header.width, header.width
+    splits_without_spaces = delimiter != " " and header.width > 1
+    is_widest = table.width.max() == header.width
+    return header.names, splits_without_spaces, is_widest, header.width

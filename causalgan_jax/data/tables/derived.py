@@ -18,8 +18,9 @@ _SEPARATOR = re.compile(r"\s*(?:[|;]|,(?!\d))\s*")
 
 
 def items_of(text: str) -> list[str]:
-    """Also of a list as Python or JSON write it."""
-    return [item for part in _SEPARATOR.split(text.strip("[]{}")) if (item := part.strip("'\" "))]
+    """The items in a cell such as `a|b`, or in a list as Python or JSON write it."""
+    items = [part.strip("'\" ") for part in _SEPARATOR.split(text.strip("[]{}"))]
+    return [item for item in items if item]
 
 
 def list_items(texts: Sequence[str]) -> list[str]:
@@ -29,11 +30,9 @@ def list_items(texts: Sequence[str]) -> list[str]:
     several = [cell for cell in cells if len(cell) > 1]
     is_marked = any("|" in text or text.startswith("[") for text in texts)
     recurring = sum(all(counts[item] > 1 for item in cell) for cell in several)
-    return (
-        sorted(counts, key=lambda item: (-counts[item], item))
-        if several and (is_marked or 2 * recurring > len(several))
-        else []
-    )
+    if several and (is_marked or 2 * recurring > len(several)):
+        return sorted(counts, key=lambda item: (-counts[item], item))
+    return []
 
 
 def with_derived(table: Table, names: Sequence[str], listed: Mapping[str, Sequence[str]]) -> Table:
@@ -50,39 +49,57 @@ def with_derived(table: Table, names: Sequence[str], listed: Mapping[str, Sequen
 
 def _from_one_hot(table: Table, name: str, titles: Sequence[str]) -> np.ndarray:
     """A row in which all these cells are empty has no value."""
-    distinct = [distinct_texts(table.column(title)) for title in titles]
-    ones = np.array([np.array([truth(value_of(text)) is True for text in texts])[at] for at, texts in distinct])
-    empty = np.array([np.array([canonical(text) in MISSING for text in texts])[at] for at, texts in distinct]).all(0)
-    for row in np.flatnonzero((ones.sum(0) != 1) & ~empty)[:1]:
+    ones = []
+    is_empty = np.ones(len(table), bool)
+    for title in titles:
+        positions, texts = distinct_texts(table.column(title))
+        ones.append(np.array([truth(value_of(text)) is True for text in texts])[positions])
+        is_empty &= np.array([canonical(text) in MISSING for text in texts])[positions]
+    counts = np.sum(ones, 0)
+    is_wrong = (counts != 1) & ~is_empty
+    if is_wrong.any():
+        row = is_wrong.argmax()
         raise DataError(
-            f"{name} is read from the columns {', '.join(titles[:12])}, but {ones[:, row].sum()} of them are 1 in "
+            f"{name} is read from the columns {', '.join(titles[:12])}, but {counts[row]} of them are 1 in "
             f"{table.place(row)}: list every class in data.types, and give each row one class."
         )
-    return np.array([*titles, None], object)[np.where(empty, -1, ones.argmax(0))]
+    classes = np.array(titles, object)[np.argmax(ones, 0)]
+    classes[is_empty] = None
+    return classes
 
 
 def _from_lists(table: Table, names: Sequence[str]) -> dict[str, np.ndarray]:
     """For each name, whether each row lists it. An empty cell leaves that unknown."""
-    found: dict[str, tuple[object, np.ndarray]] = {}
-    offered = list(table.all_titles)
-    for title, column in table.frame.items() if names else ():
+    if not names:
+        return {}
+    flags: dict[str, np.ndarray] = {}
+    first_titles: dict[str, object] = {}
+    suggestions = list(table.all_titles)
+    for title, column in table.frame.items():
         if pd.api.types.is_numeric_dtype(column):
             continue
         positions, texts = distinct_texts(column.map(_as_text) if column.dtype == object else column)
         items = list_items(texts)
-        offered += items[:1000]
-        for name in (name for name in names if canonical(name) in map(canonical, items)):
-            holds = [canonical(name) in map(canonical, items_of(text)) if text else None for text in texts]
-            first_title, first = found.setdefault(name, (title, own := np.array(holds, object)[positions]))
-            for row in np.flatnonzero(first != own)[:1]:
+        suggestions += items[:1000]
+        for name in names:
+            if not _is_among(name, items):
+                continue
+            is_listed = np.array([_is_among(name, items_of(text)) if text else None for text in texts], object)
+            first_title = first_titles.setdefault(name, title)
+            differs = flags.setdefault(name, is_listed[positions]) != is_listed[positions]
+            if differs.any():
                 raise DataError(
                     f"{name!r} is an item of both {first_title!r} and {title!r}, and they disagree in "
-                    f"{table.place(row)}: remove one column."
+                    f"{table.place(differs.argmax())}: remove one column."
                 )
     for name in names:
-        if name not in found:
-            raise missing_column(table.name, name, offered)
-    return {name: found[name][1] for name in names}
+        if name not in flags:
+            raise missing_column(table.name, name, suggestions)
+    return {name: flags[name] for name in names}
+
+
+def _is_among(name: str, items: Sequence[str]) -> bool:
+    return canonical(name) in map(canonical, items)
 
 
 def _as_text(cell: Any) -> Any:

@@ -1,5 +1,6 @@
 """Which column of a table names the images, and which file each row means."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -18,29 +19,33 @@ from causalgan_jax.labels.names import canonical
 _TITLES = ("file", "file_name", "filename", "image", "image_id", "image_name", "image_path", "file_path", "path")
 _INDEX_TITLES = ("", "unnamed:_0", "index")
 _SAMPLE_ROWS = 1_000
+_MAX_CLASSES = 12  # a column called `image` or `path` with no more values than this more likely holds classes
 
 
 def may_name_files(title: str, cells: Sequence[str]) -> bool:
     """Whether a column's title or first cells suggest file names, so that the reader must keep it."""
     filled = [cell for cell in cells if cell.strip()]
-    return canonical(title) in _TITLES or any(map(has_image_suffix, filled)) or 2 * len(set(filled)) > len(filled)
+    is_mostly_distinct = 2 * len(set(filled)) > len(filled)
+    return canonical(title) in _TITLES or any(map(has_image_suffix, filled)) or is_mostly_distinct
 
 
 def named_file_column(table: Table, names: Sequence[str]) -> pd.Series | None:
     """The column whose title or suffixes show that it names the images, for a run that does not read them."""
     columns = _candidates(table, names)
     with_suffixes = list(filter(_has_suffixes, columns))
-    # A few values under a title such as `image` or `path` are more likely classes.
-    titled = [c for c in with_suffixes or columns if _title_rank(c) < len(_TITLES)]
-    titled = [c for c in titled if with_suffixes or c.nunique() > 12]
-    return min(titled, key=_title_rank, default=with_suffixes[0] if len(with_suffixes) == 1 else None)
+    if len(with_suffixes) == 1:
+        return with_suffixes[0]
+    titled = [column for column in with_suffixes or columns if _has_file_title(column)]
+    if not with_suffixes:
+        titled = [column for column in titled if column.nunique() > _MAX_CLASSES]
+    return min(titled, key=_title_rank, default=None)
 
 
 def match_files(table: Table, names: Sequence[str], files: Sequence[str], location: epath.Path) -> list[str | None]:
     """For each row its file among `files`, or None. `names` are the labels, whose columns name no file."""
     index = _FileIndex(files)
     if (column := _file_column(table, names, index)) is None:
-        # Only now, or a row whose image is missing would be given a file such as its mask.
+        # The start of a name is a last resort, since a row whose image is missing could match its mask.
         index = _FileIndex(files, by_start=True)
         column = _file_column(table, names, index)
     if column is None:
@@ -49,13 +54,13 @@ def match_files(table: Table, names: Sequence[str], files: Sequence[str], locati
     refuse_duplicate_files(table, cells)
     matched: list[str | None] = []
     for row, cell in enumerate(cells):
-        found = index.find(cell)
-        if len(found) > 1:
+        candidates = index.find(cell)
+        if len(candidates) > 1:
             raise DataError(
-                f"{cell!r} in {table.place(row)} may be {found[0]} or {found[1]} in {location}: "
+                f"{cell!r} in {table.place(row)} may be {candidates[0]} or {candidates[1]} in {location}: "
                 "write its whole name, with its folder and extension, in a 'file' column."
             )
-        matched.append(found[0] if found else None)
+        matched.append(candidates[0] if candidates else None)
     matched = _from_this_folder(table, cells, matched, location)
     refuse_duplicate_files(table, matched)
     return matched
@@ -64,26 +69,29 @@ def match_files(table: Table, names: Sequence[str], files: Sequence[str], locati
 def _from_this_folder(
     table: Table, cells: Sequence[str], matched: list[str | None], location: epath.Path
 ) -> list[str | None]:
-    """A cell may name folders above ours. The last of them should be ours, or the file is another of the same name."""
-    own = {_key(location.name), _key(location.stem), _key(location.resolve().name), "", ".", ".."}
-    above = [
-        _key(cell).removesuffix(_key(file)).rstrip("/").rpartition("/")[2]
-        if file and _key(cell).endswith(f"/{_key(file)}")
-        else ""
-        for cell, file in zip(cells, matched, strict=True)
-    ]
-    foreign = [row for row, folder in enumerate(above) if folder not in own]
-    if not foreign:
+    """Keeps the matches whose cells mean `location`, and not a file of the same name in another folder."""
+    local_names = {_key(location.name), _key(location.stem), _key(location.resolve().name), "", ".", ".."}
+    above = list(map(_folder_above, cells, matched))
+    is_local = [folder in local_names for folder in above]
+    if all(is_local):
         return matched
-    if any(folder and folder in own for folder in above):
-        return [file if folder in own else None for file, folder in zip(matched, above, strict=True)]
-    row = foreign[0]
-    folder = _slashed(cells[row]).split("/")[-2 - str(matched[row]).count("/")]
-    found = f"{table.place(row)} names {cells[row]!r}, but the images are in {location}, not in a folder {folder!r}"
+    if any(folder and folder in local_names for folder in above):
+        return [file if keep else None for file, keep in zip(matched, is_local, strict=True)]
+    row = is_local.index(False)
+    depth = str(matched[row]).count("/")
+    folder = _slashed(cells[row]).split("/")[-2 - depth]
+    reason = f"{table.place(row)} names {cells[row]!r}, but the images are in {location}, not in a folder {folder!r}"
     raise DataError(
-        f"The file of that name may be another picture, since {found}: set data.images to that folder. If they are the "
-        f"same pictures, rename {location.name} to {folder}{location.suffix}, or take the folders out of the table."
+        f"The file of that name may be another picture, since {reason}: set data.images to that folder. If they are "
+        f"the same pictures, rename {location.name} to {folder}{location.suffix}, or take the folders out of the table."
     )
+
+
+def _folder_above(cell: str, file: str | None) -> str:
+    """The folder that a cell names just before its file's path, or "" if it names none."""
+    if not file or not _key(cell).endswith(f"/{_key(file)}"):
+        return ""
+    return _key(cell).removesuffix(_key(file)).rstrip("/").rpartition("/")[2]
 
 
 class _FileIndex:
@@ -111,24 +119,31 @@ class _FileIndex:
         for dropped, tail in enumerate(_tails(_key(cell))):
             if tail not in self._first:
                 continue
-            found = [self._first[tail], *self._others.get(tail, ())]
+            files = [self._first[tail], *self._others.get(tail, ())]
             if dropped:
                 # The cell has folders above ours. It must hold the whole path: test/1.png is not train/1.png.
-                found = [file for file in found if _key(file) == tail]
-            if len(found) > 1:
-                path = _slashed(cell)
-                fits = [
-                    (file.lower().endswith(path[-4:].lower()), _key(file) == tail, file.endswith(path))
-                    for file in found
-                ]
-                best = max(fits)
-                found = [file for file, fit in zip(found, fits, strict=True) if fit == best]
-            if found:
-                return found
+                files = [file for file in files if _key(file) == tail]
+            if len(files) > 1:
+                files = _closest(files, _slashed(cell), tail)
+            if files:
+                return files
         # A cell with a suffix is a whole name, and not the start of one.
         if not shortened or (self._by_start and has_image_suffix(cell)):
             return []
         return self._by_short_name.get(re.sub(r"^(\d+)\.0$", r"\1", _key(cell)), [])
+
+
+def _closest(files: Sequence[str], path: str, tail: str) -> list[str]:
+    """Of several files that end in `tail`, those that agree best with a cell's `path`."""
+
+    def agreement(file: str) -> tuple[bool, bool, bool]:
+        has_same_suffix = file.lower().endswith(path[-4:].lower())
+        is_whole_path = _key(file) == tail
+        has_same_spelling = file.endswith(path)
+        return has_same_suffix, is_whole_path, has_same_spelling
+
+    best = max(map(agreement, files))
+    return [file for file in files if agreement(file) == best]
 
 
 def _short_names(name: str, by_start: bool) -> list[str]:
@@ -171,6 +186,20 @@ def _title_rank(column: pd.Series) -> int:
     return _TITLES.index(title) if title in _TITLES else len(_TITLES)
 
 
+def _has_file_title(column: pd.Series) -> bool:
+    return canonical(column.name) in _TITLES
+
+
+def _is_index(column: pd.Series) -> bool:
+    """Whether it has the title of the row numbers that pandas saves."""
+    return canonical(column.name) in _INDEX_TITLES
+
+
+def _rank(column: pd.Series) -> tuple[bool, int]:
+    """Higher for a column that is more likely to name the images."""
+    return _has_suffixes(column), -_title_rank(column)
+
+
 def _candidates(table: Table, names: Sequence[str]) -> list[pd.Series]:
     columns = table.other_columns([*names, *SPLIT_TITLES])
     return [column for column in columns if may_name_files(str(column.name), _sample(column))]
@@ -181,36 +210,44 @@ def _file_column(table: Table, names: Sequence[str], index: _FileIndex) -> pd.Se
     columns = _candidates(table, names)
     if any(map(_has_suffixes, columns)):
         # Beside real file names, the index that pandas saves must not be a fallback for the wrong images.
-        columns = [c for c in columns if canonical(c.name) not in _INDEX_TITLES or _has_suffixes(c)]
+        columns = [column for column in columns if not _is_index(column) or _has_suffixes(column)]
     else:
         # Nor may it match padded numbers, which often begin at 1 where it begins at 0.
-        columns = [c for c in columns if canonical(c.name) not in _INDEX_TITLES or _is_written_out(c, index)]
-    ranks = [(_has_suffixes(column), -_title_rank(column)) for column in columns]
-    for rank in sorted(set(ranks), reverse=True):
-        rivals = [column for column, own in zip(columns, ranks, strict=True) if own == rank]
-        if len(rivals) == 1 and any(index.find(cell) for cell in row_texts(rivals[0])):
-            return rivals[0]
-        matches = [sum(bool(index.find(cell, shortened=False)) for cell in row_texts(column)) for column in rivals]
-        if not any(matches):
-            matches = [sum(bool(index.find(cell)) for cell in row_texts(column)) for column in rivals]
-        matching = [column for column, count in zip(rivals, matches, strict=True) if 2 * count > max(matches)]
-        if len(matching) > 1 and any(row_texts(other) != row_texts(matching[0]) for other in matching[1:]):
-            raise DataError(
-                f"Both {matching[0].name!r} and {matching[1].name!r} in {table.name} name images: "
-                "call the right column, and only that one, 'file'."
-            )
-        if matching:
-            return matching[0]
-        if rank[0] and rank[1] > -len(_TITLES):
+        columns = [column for column in columns if not _is_index(column) or _is_written_out(column, index)]
+    for _, group in itertools.groupby(sorted(columns, key=_rank, reverse=True), key=_rank):
+        rivals = list(group)
+        if (column := _best_match(table, rivals, index)) is not None:
+            return column
+        if _has_suffixes(rivals[0]) and _has_file_title(rivals[0]):
             # This column plainly holds the names, so the images are the wrong ones.
             break
     return None
 
 
+def _best_match(table: Table, rivals: Sequence[pd.Series], index: _FileIndex) -> pd.Series | None:
+    """The one of these equally ranked columns that names images, if any does."""
+    if len(rivals) == 1:
+        return rivals[0] if any(map(index.find, row_texts(rivals[0]))) else None
+
+    def count_matches(column: pd.Series, *, shortened: bool) -> int:
+        return sum(bool(index.find(cell, shortened=shortened)) for cell in row_texts(column))
+
+    counts = [count_matches(column, shortened=False) for column in rivals]
+    if not any(counts):
+        counts = [count_matches(column, shortened=True) for column in rivals]
+    matching = [column for column, count in zip(rivals, counts, strict=True) if 2 * count > max(counts)]
+    if any(row_texts(other) != row_texts(matching[0]) for other in matching[1:]):
+        raise DataError(
+            f"Both {matching[0].name!r} and {matching[1].name!r} in {table.name} name images: "
+            "call the right column, and only that one, 'file'."
+        )
+    return matching[0] if matching else None
+
+
 def _no_file_column(table: Table, names: Sequence[str], file: str, location: epath.Path) -> DataError:
-    columns = [c for c in _candidates(table, names) if canonical(c.name) not in _INDEX_TITLES or _has_suffixes(c)]
-    example = _sample(max(columns, key=lambda c: (_has_suffixes(c), -_title_rank(c))))[:1] if columns else []
-    seen = f"; the table has {example[0][:80]!r}" if example else ""
+    columns = [column for column in _candidates(table, names) if not _is_index(column) or _has_suffixes(column)]
+    cells = _sample(max(columns, key=_rank)) if columns else []
+    seen = f"; the table has {cells[0][:80]!r}" if cells else ""
     return DataError(
         f"No column of {table.name} names the images in {location} (such as {file!r}{seen}): "
         "check data.images, or add a 'file' column."
@@ -218,6 +255,7 @@ def _no_file_column(table: Table, names: Sequence[str], file: str, location: epa
 
 
 def _is_written_out(column: pd.Series, index: _FileIndex) -> bool:
+    """Whether the cells match their files without the help of short names."""
     return all(index.find(cell) == index.find(cell, shortened=False) for cell in _sample(column))
 
 

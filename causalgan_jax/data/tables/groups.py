@@ -40,11 +40,12 @@ def may_hold_groups(title: str) -> bool:
 
 
 def may_be_identifiers(cells: Sequence[str]) -> bool:
-    """Whether a column's first cells leave that possible: they are no fractions, and are many or come in runs."""
+    """Whether a column's first cells may be identifiers: they are no fractions, and are many or come in runs."""
     if any(re.fullmatch(r"[-+]?\d*[.,]\d*[1-9]\d*", cell.strip()) for cell in cells):
         return False
     values = len(set(cells))
-    return values > _MAX_CATEGORIES or values == len(list(itertools.groupby(cells)))
+    runs = len(list(itertools.groupby(cells)))
+    return values > _MAX_CATEGORIES or values == runs
 
 
 def find_group(table: Table, names: Sequence[str], codes: Float32[np.ndarray, "rows labels"]) -> str:
@@ -54,7 +55,7 @@ def find_group(table: Table, names: Sequence[str], codes: Float32[np.ndarray, "r
 
 def _group_by_labels(table: Table, names: Sequence[str], codes: Float32[np.ndarray, "rows labels"]) -> str:
     """The column of many repeated values within which the most labels are constant, and then with the fewest values."""
-    found = []
+    candidates = []
     for column in table.other_columns(names):
         title = str(column.name)
         if not _MAX_CATEGORIES < column.nunique() < column.count() or may_hold_weights(title):
@@ -66,9 +67,10 @@ def _group_by_labels(table: Table, names: Sequence[str], codes: Float32[np.ndarr
         order = np.lexsort([groups, numbers])[:_MAX_SEARCHED_ROWS]
         # A label that is a measurement cut into classes, as `old` is of `age`, is constant within it too.
         may_be_measured = np.isfinite(numbers).any() and np.count_nonzero(np.diff(groups)) > 2 * groups.max()
-        if constant := sum(_is_constant(groups[order], label[order], may_be_measured) for label in codes.T):
-            found.append((-constant, groups.max(), title))
-    return min(found)[-1] if found else ""
+        constant = sum(_is_constant(groups[order], label[order], may_be_measured) for label in codes.T)
+        if constant:
+            candidates.append((-constant, groups.max(), title))
+    return min(candidates)[-1] if candidates else ""
 
 
 def _is_constant(groups: Groups, label: Float32[np.ndarray, " rows"], may_be_measured: bool) -> bool:
@@ -88,7 +90,7 @@ def _is_constant(groups: Groups, label: Float32[np.ndarray, " rows"], may_be_mea
 
 def _group_by_title(table: Table, names: Sequence[str]) -> str:
     """Of several, persons come before their studies or lesions, and then the one with the fewest groups."""
-    found = []
+    candidates = []
     for column in table.other_columns(names):
         if may_hold_groups(title := str(column.name)):
             texts = [text for text in distinct_texts(column)[1] if canonical(text) not in MISSING]
@@ -96,11 +98,11 @@ def _group_by_title(table: Table, names: Sequence[str]) -> str:
             are_ids = len(texts) > 1 and any(truth(value_of(text)) is None for text in texts)
             is_named_id = is_person and (re.search(r"\d", "".join(texts)) or title.lower().endswith("id"))
             if are_ids and (is_named_id or len(texts) > _MAX_CATEGORIES):
-                found.append((not is_person, _numbered(column).max() + 1, title))
+                candidates.append((not is_person, _numbered(column).max() + 1, title))
     for word in _WORDS_IN_PATHS:
         if table.find(word) is None and (ids := _ids_in_paths(table, word)) is not None and ids.nunique() > 1:
-            found.append((False, ids.nunique(), word))
-    return next((name for _, count, name in sorted(found) if count < len(table)), "")
+            candidates.append((False, ids.nunique(), word))
+    return next((name for _, count, name in sorted(candidates) if count < len(table)), "")
 
 
 def read_groups(table: Table, name: str) -> Groups:
@@ -125,7 +127,7 @@ def refuse_shared_groups(table: Table, name: str, groups: Groups, held_out: Bool
 
 def refuse_copied_rows(table: Table, name: str, groups: Groups, codes: np.ndarray) -> None:
     """Detection tables have a row for each box, which would count an image once for each of its boxes."""
-    first, sizes = np.unique(groups, return_index=True, return_counts=True)[1:]
+    _, first, sizes = np.unique(groups, return_index=True, return_counts=True)
     if sizes.min() < sizes.max() and np.array_equal(codes, codes[first[groups]], equal_nan=True):
         raise DataError(
             f"Each {name} in {table.name} has {sizes.min()} to {sizes.max():,} rows that agree in every label. If they "
@@ -136,10 +138,12 @@ def refuse_copied_rows(table: Table, name: str, groups: Groups, codes: np.ndarra
 
 def _ids_in_paths(table: Table, word: str) -> pd.Series | None:
     start = rf"{re.escape(word)}(?:-[a-z]*|[_ ])?\d"
-    in_folder, in_file = rf"(?i)(?:^|[/\\])({start}[^/\\]*)[/\\]", rf"(?i)(?:^|[/\\_])({start}[a-z0-9]*)"
+    in_folder = rf"(?i)(?:^|[/\\])({start}[^/\\]*)[/\\]"
+    in_file = rf"(?i)(?:^|[/\\_])({start}[a-z0-9]*)"
     for pattern in (in_folder, in_file):
         for _, column in table.frame.items():
-            if isinstance(first := column.iloc[0], str) and re.search(pattern, first):
+            first = column.iloc[0]
+            if isinstance(first, str) and re.search(pattern, first):
                 ids = column.astype("string").str.extract(pattern, expand=False)
                 if ids.notna().all():
                     return ids
@@ -149,6 +153,9 @@ def _ids_in_paths(table: Table, word: str) -> pd.Series | None:
 def _numbered(column: pd.Series) -> Groups:
     """A row whose group is not known is a group of its own."""
     positions, texts = distinct_texts(column)
-    numbers = pd.factorize(np.array([visible(text).removesuffix(".0") for text in texts], object))[0][positions]
-    is_missing = np.array([canonical(text) in MISSING for text in texts])[positions]
-    return pd.factorize(np.where(is_missing, -1 - np.arange(len(column)), numbers))[0]
+    identifiers = np.array([visible(text).removesuffix(".0") for text in texts], object)
+    numbers, _ = pd.factorize(identifiers)
+    is_missing = np.array([canonical(text) in MISSING for text in texts])
+    unique_negatives = -1 - np.arange(len(column))
+    groups, _ = pd.factorize(np.where(is_missing[positions], unique_negatives, numbers[positions]))
+    return groups

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
@@ -26,31 +26,31 @@ Row = tuple[int, Sequence[str]]  # the number that an editor shows, and the cell
 
 def survey(rows: Iterable[Row], names: Sequence[str]) -> pd.DataFrame:
     """For each row that is not blank: its `width`, its `filled` cells, and how many of the `names` it holds."""
-    filled = [cells for _, cells in filter(_is_filled, rows)]
-    # A row of data may hold a label's name too, as an item of a list.
-    items = {
-        canonical(item)
-        for cells in filled
-        for cell in cells
-        if len(found := items_of(cell)) > 1 and "|" in cell
-        for item in found
-    }
+    filled_rows = [cells for _, cells in filter(_is_filled, rows)]
     wanted = set(map(canonical, names))
-    wanted -= items if max(map(len, filled), default=0) > 1 or len(wanted) == 1 else set()
-    counts = [
-        (
-            len(cells),
-            sum(map(bool, cells)),
-            0 if any(map(has_image_suffix, cells)) else len(wanted.intersection(map(canonical, _titles(cells)))),
-        )
-        for cells in filled
-    ]
+    # A row of data may hold a label's name too, as an item of a list.
+    if len(wanted) == 1 or any(len(cells) > 1 for cells in filled_rows):
+        wanted -= _listed_items(itertools.chain.from_iterable(filled_rows))
+
+    def count_names(cells: Sequence[str]) -> int:
+        if any(map(has_image_suffix, cells)):
+            return 0
+        return len(wanted.intersection(map(canonical, _titles(cells))))
+
+    counts = [(len(cells), sum(map(bool, cells)), count_names(cells)) for cells in filled_rows]
     return pd.DataFrame(counts, columns=["width", "filled", "names"])
+
+
+def _listed_items(cells: Iterable[str]) -> set[str]:
+    """The items in cells such as `Effusion|Mass`."""
+    lists = [items_of(cell) for cell in cells if "|" in cell]
+    return {canonical(item) for items in lists if len(items) > 1 for item in items}
 
 
 def header_position(head: pd.DataFrame) -> int:
     """The first row of a `survey` with the most label names. In a tie, a full row beats a title with few cells."""
-    is_full = head.filled >= (head.filled.shift(-1).fillna(head.filled) - 1).clip(lower=2)
+    filled_below = head.filled.shift(-1).fillna(head.filled)
+    is_full = head.filled >= (filled_below - 1).clip(lower=2)
     return int((2 * head.names + is_full).idxmax())
 
 
@@ -64,32 +64,48 @@ def table_frame(rows: Iterable[Row], source: str, names: Sequence[str], *, delim
     head = list(itertools.islice(rows, HEAD_ROWS))
     if not head:
         raise DataError(f"{source} is empty: give a header and one row for each example.")
-    is_short = len(head) < HEAD_ROWS
-    at = header_position(survey(head, names))
-    header, head = _titles(head[at][1]), head[at + 1 :]
+    position = header_position(survey(head, names))
+    header = _titles(head[position][1])
     check_size(source, 0, len(header))
-    header = _aligned(header, [cells for _, cells in head], delimiter)
+    first_rows = head[position + 1 :]
+    header = _aligned(header, [cells for _, cells in first_rows], delimiter)
+    if len(head) < HEAD_ROWS:
+        kept = list(range(len(header)))
+    else:
+        sample = [_evened(row, len(header), source, delimiter) for row in first_rows]
+        kept = _useful_columns(header, sample, names)
+    frame = _read_rows(itertools.chain(first_rows, rows), header, kept, source, delimiter)
+    frame.attrs["titles"] = header
+    return frame
+
+
+def _useful_columns(header: Sequence[str], sample: Sequence[Sequence[str]], names: Sequence[str]) -> list[int]:
     wanted = set(map(canonical, names))
-    has_all = wanted <= set(map(canonical, header))
-    sample = [_evened(row, len(header), source, delimiter) for row in head]
-    kept = [
-        at
-        for at, title in enumerate(header)
-        # A closing row is labelled "Total" in the first column.
-        if at == 0
-        or is_short
-        or canonical(title) in wanted
-        or (at < _SEARCHED_COLUMNS and may_be_identifiers([cells[at] for cells in sample]))
-        or _may_matter(title, [cells[at] for cells in sample], has_all)
-    ]
-    rows, chunks, count, widest = itertools.chain(head, rows), [], 0, 0
+    has_all_labels = wanted <= set(map(canonical, header))
+    kept = [0]  # a closing row is labelled "Total" in the first column
+    for at, title in enumerate(header[1:], start=1):
+        cells = [row[at] for row in sample]
+        may_identify = at < _SEARCHED_COLUMNS and may_be_identifiers(cells)
+        if canonical(title) in wanted or may_identify or _may_matter(title, cells, has_all_labels):
+            kept.append(at)
+    return kept
+
+
+def _read_rows(
+    rows: Iterator[Row], header: Sequence[str], kept: list[int], source: str, delimiter: str
+) -> pd.DataFrame:
+    """The `kept` columns. Rows are converted in chunks, so that few are held as Python strings."""
+    chunks = []
+    count = 0
+    widest = 0
     while True:
-        numbers, records = [], []
-        for row in itertools.islice(rows, _CHUNK_ROWS):
-            cells = _evened(row, len(header), source, delimiter)
-            widest = max(widest, len(row[1]))
-            numbers.append(row[0])
-            records.append([cells[at] for at in kept])
+        numbers = []
+        records = []
+        for number, cells in itertools.islice(rows, _CHUNK_ROWS):
+            widest = max(widest, len(cells))
+            evened = _evened((number, cells), len(header), source, delimiter)
+            numbers.append(number)
+            records.append([evened[at] for at in kept])
         chunks.append(pd.DataFrame(records, index=pd.Index(numbers, dtype=int), columns=kept, dtype="string"))
         count += len(numbers)
         check_size(source, count, len(header))
@@ -100,9 +116,7 @@ def table_frame(rows: Iterable[Row], source: str, names: Sequence[str], *, delim
             f"The header of {source} has {len(header)} cells but no row has more than {widest}, so it is unclear "
             "which title belongs to which column: remove the title that has no column."
         )
-    frame = pd.concat(chunks).set_axis([header[at] for at in kept], axis=1)
-    frame.attrs["titles"] = header
-    return frame
+    return pd.concat(chunks).set_axis([header[at] for at in kept], axis=1)
 
 
 def _may_matter(title: str, cells: Sequence[str], has_all_labels: bool) -> bool:
@@ -113,18 +127,17 @@ def _may_matter(title: str, cells: Sequence[str], has_all_labels: bool) -> bool:
         or may_hold_weights(title)
     ):
         return True
+    if has_all_labels:
+        return False
     # A label without a column may be an item of a list, or a one-hot code.
-    return not has_all_labels and (
-        any(re.search(r"[^\W\d]", cell) for cell in cells)
-        or all(re.fullmatch(r"\s*(-?[01]([.,]0+)?)?\s*", cell) for cell in cells)
-    )
+    has_letters = any(re.search(r"[^\W\d]", cell) for cell in cells)
+    return has_letters or all(re.fullmatch(r"\s*(-?[01]([.,]0+)?)?\s*", cell) for cell in cells)
 
 
 def _titles(cells: Sequence[str]) -> list[str]:
     """The header's cells, without the `#` that NumPy and others write before it."""
-    return [
-        re.sub(r"^#\s+(?!of\b)", "", cell_text(cell)) if at == 0 else cell_text(cell) for at, cell in enumerate(cells)
-    ]
+    first, *others = map(cell_text, cells)
+    return [re.sub(r"^#\s+(?!of\b)", "", first), *others]
 
 
 def _aligned(header: list[str], rows: Sequence[Sequence[str]], delimiter: str) -> list[str]:

@@ -30,7 +30,8 @@ def are_measured(numbers: Collection[float]) -> bool:
     if len(numbers) < _MIN_MEASURED_VALUES or np.ptp(steps) == 0:
         return False
     is_wide = steps.mean() >= _MIN_MEAN_STEP and np.median(steps) > 1
-    return bool(is_wide and (min(numbers) < 0 or len({len(f"{number:.0f}") for number in numbers}) > 1))
+    digit_counts = {len(f"{number:.0f}") for number in numbers}
+    return bool(is_wide and (min(numbers) < 0 or len(digit_counts) > 1))
 
 
 def refuse_unordered_counts(
@@ -43,11 +44,14 @@ def refuse_unordered_counts(
     candidates = [at for at, label in enumerate(labels) if isinstance(label, Count) and label.name in inferred]
     if not candidates:
         return
-    codes = codes[np.random.default_rng(0).permutation(len(codes))[: _MAX_CELLS // len(labels) // _MAX_INDICATORS]]
+    max_rows = _MAX_CELLS // len(labels) // _MAX_INDICATORS
+    codes = codes[np.random.default_rng(0).permutation(len(codes))[:max_rows]]
     blocks = [_features(label, column) for label, column in zip(labels, codes.T, strict=True)]
     features = pd.concat(blocks, axis=1, keys=range(len(labels)))
     for at in candidates:
-        for other, _ in _jumping(codes[:, at], features.drop(columns=at))[:1]:
+        jumping = _jumping(codes[:, at], features.drop(columns=at))
+        if len(jumping):
+            other, _ = jumping[0]
             name = labels[at].name
             raise DataError(
                 f"{name} holds whole numbers, and {labels[other].name} jumps from each to the next, as if they were "

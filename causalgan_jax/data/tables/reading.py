@@ -26,6 +26,8 @@ from causalgan_jax.files.paths import as_path
 
 _UNREAD = {".ods", ".numbers", ".json", ".tar", ".zst", ".feather", ".arrow", ".pkl", ".h5", ".mat"}
 _UNREAD |= {".sav", ".sas7bdat", ".xpt", ".rds", ".rdata", ".rda"}
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_ZIP_ENCRYPTED = 1  # a bit of an entry's flags
 
 
 def as_table(labels: Any, names: Sequence[str]) -> Table:
@@ -45,28 +47,39 @@ def read_table(path: epath.Path, names: Sequence[str]) -> Table:
 
     The names are also what finds the header below any title, and the delimiter.
     """
-    packing = path.suffix.lower() if path.suffix.lower() in _UNPACKERS else ""
     try:
-        with opened(path) as packed, _UNPACKERS[packing](packed) if packing else contextlib.nullcontext(packed) as file:
-            suffix = epath.Path(file.name if packing == ".zip" else path.stem if packing else path.name).suffix.lower()
+        with opened(path) as packed, _unpacked(packed, path) as (file, name):
+            suffix = epath.Path(name).suffix.lower()
             if suffix in _UNREAD:
                 raise DataError(
                     f"{path} is a {suffix} file: give the table as CSV, xlsx, Parquet, Stata or JSON lines."
                 )
-            return without_repeated_headers(_READERS.get(suffix, read_delimited)(file, str(path), names))
+            read = _READERS.get(suffix, read_delimited)
+            return without_repeated_headers(read(file, str(path), names))
     except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise DataError(f"{path} cannot be unpacked ({error}): download it again, or unpack it.") from None
+
+
+@contextlib.contextmanager
+def _unpacked(file: IO[bytes], path: epath.Path) -> Iterator[tuple[IO[bytes], str]]:
+    """The file within any compression, and the name whose suffix gives its format."""
+    suffix = path.suffix.lower()
+    if suffix == ".zip":
+        with _only_member(file) as member:
+            yield member, member.name
+    elif suffix in _DECOMPRESSORS:
+        with _DECOMPRESSORS[suffix](file) as stream:
+            yield stream, path.stem
+    else:
+        yield file, path.name
 
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
     archive = zipfile.ZipFile(file)
     members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
-    if len(members) != 1 or archive.getinfo(members[0]).flag_bits & 1:
+    if len(members) != 1 or archive.getinfo(members[0]).flag_bits & _ZIP_ENCRYPTED:
         raise zipfile.BadZipFile("it must hold one file, without a password")
     return archive.open(members[0])
-
-
-_UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member}
 
 
 @contextlib.contextmanager
@@ -142,18 +155,17 @@ def _parquet(file: IO[bytes], source: str, names: Sequence[str]) -> Table:
     import pyarrow
     import pyarrow.parquet
 
+    def may_hold_label(data_type: Any) -> bool:
+        """Embedded images and other nested columns are large. Of these, only a list of words can hold a label."""
+        is_flat = not (pyarrow.types.is_nested(data_type) or "binary" in str(data_type))
+        return is_flat or str(getattr(data_type, "value_type", "")).endswith("string")
+
     try:
         parquet = pyarrow.parquet.ParquetFile(file)
         check_size(source, parquet.metadata.num_rows, parquet.metadata.num_columns)
-        # Embedded images and other nested columns are large, and only a list of words can hold a label.
-        flat = [
-            field.name
-            for field in parquet.schema_arrow
-            if not (pyarrow.types.is_nested(field.type) or "binary" in str(field.type))
-            or str(getattr(field.type, "value_type", "")).endswith("string")
-        ]
+        titles = [field.name for field in parquet.schema_arrow if may_hold_label(field.type)]
         # Without pandas' metadata a saved index, which often holds the file names, stays a column.
-        frame = parquet.read(flat).to_pandas(ignore_metadata=True)
+        frame = parquet.read(titles).to_pandas(ignore_metadata=True)
     except pyarrow.ArrowException:
         raise DataError(f"{source} is not a readable parquet file: write it again.") from None
     return Table.from_frame(_with_classes(frame, parquet.schema_arrow).set_axis(range(1, len(frame) + 1)), source)
@@ -164,7 +176,8 @@ def _with_classes(frame: pd.DataFrame, schema: Any) -> pd.DataFrame:
     for column in (schema.pandas_metadata or {}).get("columns", ()):
         if column["pandas_type"] == "categorical" and (title := column["field_name"]) in frame:
             frame[title] = pd.Categorical(frame[title], ordered=column["metadata"]["ordered"])
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features", {})
     for title, feature in features.items():
         if title in frame and isinstance(feature, dict) and feature.get("names"):
             # An unlabelled row has -1, which becomes a missing value.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
 from causalgan_jax.data.images.decoding import has_image_suffix
 from causalgan_jax.data.tables.cells import truth, value_of
@@ -25,14 +25,13 @@ HELD_OUT_SPLITS = frozenset(
 MAX_SPLITS = 20
 
 # Words that suggest a split wherever they stand. Abbreviations such as TR and VA may be places.
-_TRAIN, _TEST = "train(?:ing|val)?", "test(?:ing)?|hold_?out|held_?out"
+_TRAIN = "train(?:ing|val)?"
+_TEST = "test(?:ing)?|hold_?out|held_?out"
 _PLAIN_WORD = re.compile(rf"(?:{_TRAIN}|{_TEST}|val|valid|validation|dev|eval)(?:set)?(?![a-z])", re.IGNORECASE)
 # Titles of yes/no columns. `is_train` says what yes means; `training` or `test` may be a treatment or a result.
 _CLEAR_FLAG = re.compile(rf"(?:is|in|for)_(?:(?P<train>{_TRAIN})|{_TEST})(?:_(?:set|split|img|image|data))?")
 _FLAG = re.compile(rf"(?:(?:is|in|for)_)?(?:{_PLAIN_WORD.pattern}_?)+(?:set|img|image|data|flag)?")
 _VAGUE_TITLES = ("set", "subset", "dataset", "data_set", "usage", "fold")
-
-Rows = Int[np.ndarray, " rows"]
 
 
 class Split(NamedTuple):
@@ -56,14 +55,15 @@ def is_held_out(name: str) -> bool | None:
 
 def may_hold_split(title: str, cells: Sequence[str]) -> bool:
     """Whether a column's title and first cells leave it possible that it is the split."""
-    return _has_split_title(title) or not "".join(cells).strip() or any(map(_has_plain_word, set(cells)))
+    is_blank = not "".join(cells).strip()
+    return _has_split_title(title) or is_blank or any(map(_has_plain_word, set(cells)))
 
 
 def read_split(table: Table, names: Sequence[str], setting: str) -> Split:
     """Follows `data.split`. If that is empty, the split is in a column that is no label, or else in the paths."""
     no_split = Split(np.zeros(len(table), bool), "")
     if setting:
-        return no_split if canonical(setting) == "none" else _as_set(table, setting)
+        return no_split if canonical(setting) == "none" else _by_setting(table, setting)
     columns = table.other_columns(names)
     candidates = [column for column in columns if _is_split(column)]
     candidates = [column for column in candidates if canonical(column.name) == "split"] or candidates
@@ -85,7 +85,8 @@ def held_out_by_path(paths: Sequence[str]) -> list[bool | None]:
     places = []
     for path in paths:
         *folders, name = path[shared:].split("/")
-        places.append((*folders, name.partition(".")[0].rstrip("0123456789") if _PLAIN_WORD.match(name) else ""))
+        prefix = name.partition(".")[0].rstrip("0123456789") if _PLAIN_WORD.match(name) else ""
+        places.append((*folders, prefix))
     sides = {name: is_held_out(name) for name in set().union(*places) if _has_plain_word(name)}
     if False not in sides.values():
         # With no training split beside them, `Val_Kilmer/` and `test_tube.png` are ordinary names.
@@ -94,25 +95,29 @@ def held_out_by_path(paths: Sequence[str]) -> list[bool | None]:
 
 
 def _has_plain_word(text: str) -> bool:
-    return any(map(_PLAIN_WORD.fullmatch, ["".join(words := words_in(text)), *words]))
+    words = words_in(text)
+    return any(map(_PLAIN_WORD.fullmatch, ["".join(words), *words]))
 
 
 def _has_split_title(title: str) -> bool:
-    name = "_".join(words := words_in(title))
+    words = words_in(title)
+    name = "_".join(words)
     return bool(SPLIT_TITLES.intersection(words) or name in _VAGUE_TITLES or _FLAG.fullmatch(name))
 
 
 def _is_split(column: pd.Series) -> bool:
-    title = "_".join(words := words_in(str(column.name)))
     if canonical(column.name) == "split":
         return True
+    words = words_in(str(column.name))
+    title = "_".join(words)
     if (pd.api.types.is_numeric_dtype(column) and not _has_split_title(title)) or column.nunique() > MAX_SPLITS:
         return False
     texts = distinct_texts(column)[1]
     filled = [text for text in texts if text]
     if not filled or any(map(_is_path, filled)):
         return False
-    if SPLIT_TITLES.intersection(words) or (_FLAG.fullmatch(title) and all(_flag(text) is not None for text in filled)):
+    is_flag = _FLAG.fullmatch(title) and all(_flag(text) is not None for text in filled)
+    if SPLIT_TITLES.intersection(words) or is_flag:
         return True
     sides = {is_held_out(text) for text in filled if _has_plain_word(text)}
     if title in _VAGUE_TITLES:
@@ -124,13 +129,15 @@ def _is_split(column: pd.Series) -> bool:
 
 def _by_column(table: Table, column: pd.Series) -> Split:
     positions, texts = distinct_texts(column)
-    title, counts = "_".join(words := words_in(str(column.name))), np.bincount(positions)
+    words = words_in(str(column.name))
+    counts = np.bincount(positions)
     commonest = texts[counts.argmax()]
     sides = list(map(is_held_out, texts))
     # As in CelebA, where 0 trains. With 0 and 1 alone, CUB-200 and others mean the opposite.
     is_numbered = bool(SPLIT_TITLES.intersection(words)) and _values(texts) in ({0}, {0, 2}, {0, 1, 2})
-    if flag := _CLEAR_FLAG.fullmatch(title):
-        sides = [None if yes is None else yes != bool(flag["train"]) for yes in map(_flag, texts)]
+    if flag := _CLEAR_FLAG.fullmatch("_".join(words)):
+        yes_means_training = bool(flag["train"])
+        sides = [None if yes is None else yes != yes_means_training for yes in map(_flag, texts)]
     elif is_numbered and value_of(commonest) == 0:
         sides = [value_of(text) != 0 for text in texts]
     if None in sides:
@@ -156,7 +163,8 @@ def _by_paths(table: Table, column: pd.Series) -> Split | None:
     # Without a suffix, names of files differ from classes by being distinct, and from sentences by having no spaces.
     if not has_suffixes and (2 * len(set(paths)) <= len(paths) or any(" " in cell for cell in head)):
         return None
-    if True not in (sides := held_out_by_path(paths)):
+    sides = held_out_by_path(paths)
+    if True not in sides:
         return None
     if None in sides:
         row = sides.index(None)
@@ -167,12 +175,14 @@ def _by_paths(table: Table, column: pd.Series) -> Split | None:
     return Split(np.array(sides, bool), f"the paths in {column.name!r}")
 
 
-def _as_set(table: Table, setting: str) -> Split:
+def _by_setting(table: Table, setting: str) -> Split:
     title, has_values, listed = setting.partition("=")
     if (column := table.find(title)) is None:
         raise DataError(f"data.split: {table.name} has no column {title!r}: {did_you_mean(title, table.all_titles)}")
     if not has_values:
-        return (None if _is_split(column) else _by_paths(table, column)) or _by_column(table, column)
+        if not _is_split(column) and (split := _by_paths(table, column)):
+            return split
+        return _by_column(table, column)
     positions, texts = distinct_texts(column)
     for text in listed.split("|"):
         if value_of(text.strip()) not in _values(texts):
@@ -180,7 +190,8 @@ def _as_set(table: Table, setting: str) -> Split:
                 f"data.split: no row of {table.name} has {text!r} in {title!r}: {did_you_mean(text, texts)}"
             )
     training = _values([text.strip() for text in listed.split("|")])
-    return Split(np.array([value_of(text) not in training for text in texts])[positions], f"the column {column.name!r}")
+    sides = np.array([value_of(text) not in training for text in texts])
+    return Split(sides[positions], f"the column {column.name!r}")
 
 
 def _is_path(text: str) -> bool:

@@ -36,7 +36,8 @@ class Table:
             raise DataError(f"{name} has no rows: give one row for each example.")
         titles = tuple(frame.attrs.get("titles", ()))
         index = pd.MultiIndex.from_product([[name], frame.index])
-        return cls(name, frame.set_axis(index).set_axis(list(map(str, frame.columns)), axis=1), decimal_comma, titles)
+        frame = frame.set_axis(index).set_axis(list(map(str, frame.columns)), axis=1)
+        return cls(name, frame, decimal_comma, titles)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -59,14 +60,15 @@ class Table:
         """The column of that name, however it is spelled."""
         places = [at for at, column in enumerate(self.frame.columns) if canonical(column) == canonical(name)]
         if len(places) > 1:
-            raise duplicate_column(self.name, [self.frame.columns[at] for at in places])
+            first, second = self.frame.columns[places[:2]]
+            raise DataError(f"{self.name} has two columns of one name, {first!r} and {second!r}: rename or remove one.")
         return self.frame.iloc[:, places[0]] if places else None
 
     def column(self, name: str) -> pd.Series:
-        found = self.find(name)
-        if found is None:
+        column = self.find(name)
+        if column is None:
             raise missing_column(self.name, name, list(self.frame.columns))
-        return found
+        return column
 
 
 def _is_flat(column: pd.Series) -> bool:
@@ -76,14 +78,14 @@ def _is_flat(column: pd.Series) -> bool:
 
 def without_repeated_headers(table: Table) -> Table:
     """Drops the rows that repeat the header, as concatenated files have them."""
-    rows = np.arange(len(table))
+    repeats = np.arange(len(table))
     for title, column in table.frame.items():
-        if title and len(rows):
-            cells = column.iloc[rows].astype("string").fillna("").str.strip(" \ufeff").str.casefold()
-            rows = rows[(cells == str(title).casefold()).to_numpy(bool)]
-    if len(rows) in (0, len(table)):
+        if title and len(repeats):
+            cells = column.iloc[repeats].astype("string").fillna("").str.strip(" \ufeff").str.casefold()
+            repeats = repeats[(cells == str(title).casefold()).to_numpy(bool)]
+    if len(repeats) in (0, len(table)):
         return table
-    return dataclasses.replace(table, frame=table.frame.iloc[np.delete(np.arange(len(table)), rows)])
+    return dataclasses.replace(table, frame=table.frame.iloc[np.delete(np.arange(len(table)), repeats)])
 
 
 def refuse_summary_rows(table: Table) -> None:
@@ -132,11 +134,6 @@ def missing_column(table_name: str, name: str, columns: Sequence[str]) -> DataEr
     known = [" ".join(column.split())[:60] for column in columns if column]
     cure = did_you_mean(name, known) if known else "add one."
     return DataError(f"{table_name} has no column for the label {name!r}: {cure}")
-
-
-def duplicate_column(table_name: str, spellings: Sequence[str]) -> DataError:
-    first, second = spellings[:2]
-    return DataError(f"{table_name} has two columns of one name, {first!r} and {second!r}: rename or remove one.")
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:

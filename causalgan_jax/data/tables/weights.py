@@ -16,7 +16,8 @@ from causalgan_jax.errors import DataError, did_you_mean
 from causalgan_jax.labels.kinds import Label
 from causalgan_jax.labels.names import canonical
 
-COUNT, SAMPLING = "count", "sampling"
+COUNT = "count"  # a row stands for so many people, who were all observed
+SAMPLING = "sampling"  # a row is one person, drawn from so many
 
 _WEIGHT = "(?:weights?|wts?|wgh?ts?)"
 _COUNT_TITLE = re.compile(
@@ -103,7 +104,8 @@ def refuse_unused_weights(table: Table, labels: Sequence[Label], codes: np.ndarr
     is_tabulated = not with_images and _lists_combinations(labels, codes, columns)
     for column in columns:
         title = str(column.name)
-        if not (may_hold_weights(title) or (is_tabulated and title and "id" not in words_in(title))):
+        may_be_cell_count = is_tabulated and title and "id" not in words_in(title)
+        if not (may_hold_weights(title) or may_be_cell_count):
             continue
         numbers = _numbers(table, title)
         numbers = numbers[np.isfinite(numbers)]
@@ -111,14 +113,16 @@ def refuse_unused_weights(table: Table, labels: Sequence[Label], codes: np.ndarr
             continue
         are_counts = (numbers == numbers.round()).all() and not _is_counter(numbers)
         if are_counts and (is_tabulated or _COUNT_TITLE.fullmatch(_name(title))):
-            meaning, setting = "how many people each row stands for", f"{title}={COUNT}"
+            kind = COUNT
         elif _are_sampling_weights(title, numbers):
-            meaning, setting = "sampling weights", f"{title}={SAMPLING}"
+            kind = SAMPLING
         else:
             continue
+        meaning = "how many people each row stands for" if kind == COUNT else "sampling weights"
         raise DataError(
             f"{title!r} in {table.name} looks like {meaning}, without which every answer would be wrong. To use it, "
-            f"train with data.weight='{setting}'; if it is something else, set data.weight=none, or remove the column."
+            f"train with data.weight='{title}={kind}'; if it is something else, set data.weight=none, "
+            "or remove the column."
         )
 
 
