@@ -6,10 +6,10 @@ import pytest
 from known_models import fitted, random_model, with_rows
 
 import causalgan_jax as cg
-from causalgan_jax.analysis import effect
-from causalgan_jax.analysis.adjustment.covariates import adjustment_set
-from causalgan_jax.analysis.adjustment.effects import adjusted
-from causalgan_jax.analysis.effect_question import Question
+from causalgan_jax.analysis.effect import effects
+from causalgan_jax.analysis.effect.adjustment.covariates import adjustment_set
+from causalgan_jax.analysis.effect.adjustment.estimation import adjusted
+from causalgan_jax.analysis.effect.question import Question
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.load import read_dataset
 from causalgan_jax.graph import read_graph
@@ -243,7 +243,7 @@ def test_natural_effects_are_pearls_and_hold_is_another_thing():
 
 def test_where_no_adjustment_serves_the_controller_is_fitted_to_resampled_tables(monkeypatch):
     """Given its effect, the treatment moves the outcome by the difference of two cells' rates."""
-    monkeypatch.setattr(effect, "REFITS", 8)
+    monkeypatch.setattr(effects, "REFITS", 8)
     table = trial(2000)
     cells = table[table.drug].groupby("old").cured
     value, error = cells.mean().diff().iloc[1], (cells.var() / cells.size()).sum() ** 0.5

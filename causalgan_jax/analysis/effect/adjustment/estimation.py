@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from causalgan_jax.analysis.adjustment.basis import Mixture, Vector
-from causalgan_jax.analysis.adjustment.covariates import adjustment_set
-from causalgan_jax.analysis.adjustment.study import Population, Study, minus
-from causalgan_jax.analysis.effect_question import Effect, Question, agrees_with, outcomes_of
+from causalgan_jax.analysis.effect.adjustment.basis import Mixture, Vector
+from causalgan_jax.analysis.effect.adjustment.covariates import adjustment_set
+from causalgan_jax.analysis.effect.adjustment.study import Population, Study, minus
+from causalgan_jax.analysis.effect.question import Effect, Question, agrees_with, outcomes_of
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.graph.dag import Graph, ancestors
 from causalgan_jax.labels.kinds import Label

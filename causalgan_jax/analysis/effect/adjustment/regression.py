@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import linalg
 
-from causalgan_jax.analysis.adjustment.basis import Basis, Mixture, Vector
+from causalgan_jax.analysis.effect.adjustment.basis import Basis, Mixture, Vector
 
 FOLDS = 10
 ITERATIONS = 15

@@ -12,8 +12,8 @@ import pandas as pd
 from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
 
-from causalgan_jax.analysis import audit_intervals as intervals
-from causalgan_jax.analysis.audit_heads import Reading, checked_outputs, read_outputs
+from causalgan_jax.analysis.audit import intervals
+from causalgan_jax.analysis.audit.heads import Reading, checked_outputs, read_outputs
 from causalgan_jax.arrays.shapes import Codes, Pixels
 from causalgan_jax.errors import QueryError, warn
 from causalgan_jax.image_model import ImageModel

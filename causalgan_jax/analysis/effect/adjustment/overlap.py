@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from causalgan_jax.analysis.adjustment.basis import Basis, Matrix, Mixture, Vector
+from causalgan_jax.analysis.effect.adjustment.basis import Basis, Matrix, Mixture, Vector
 from causalgan_jax.errors import QueryError, warn
 from causalgan_jax.labels.kinds import Label
 from causalgan_jax.labels.support import FEW_ROWS, GAP_EXPECTED, GAP_ROWS

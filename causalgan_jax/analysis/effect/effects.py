@@ -11,8 +11,8 @@ import pandas as pd
 from jaxtyping import Array
 from scipy import stats
 
-from causalgan_jax.analysis.adjustment.effects import MIN_PEOPLE, adjusted, covariates_for
-from causalgan_jax.analysis.effect_question import Effect, Question, outcomes_of, read_question
+from causalgan_jax.analysis.effect.adjustment.estimation import MIN_PEOPLE, adjusted, covariates_for
+from causalgan_jax.analysis.effect.question import Effect, Question, outcomes_of, read_question
 from causalgan_jax.analysis.graphs import refitted
 from causalgan_jax.controller.inference.evidence import Assignment
 from causalgan_jax.data.dataset import Dataset, FittedRows

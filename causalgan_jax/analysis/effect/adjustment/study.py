@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import special, stats
 
-from causalgan_jax.analysis.adjustment import overlap
-from causalgan_jax.analysis.adjustment.basis import Basis, Mixture, Vector, linear_terms
-from causalgan_jax.analysis.adjustment.regression import Estimate, Regression
+from causalgan_jax.analysis.effect.adjustment import overlap
+from causalgan_jax.analysis.effect.adjustment.basis import Basis, Mixture, Vector, linear_terms
+from causalgan_jax.analysis.effect.adjustment.regression import Estimate, Regression
 from causalgan_jax.data.dataset import FittedRows
 from causalgan_jax.labels.kinds import Continuous, Label
 
