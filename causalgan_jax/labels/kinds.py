@@ -20,6 +20,7 @@ from causalgan_jax.labels.scale import Scale
 FALSE_WORDS = frozenset({"0", "-1", "false", "no"})
 TRUE_WORDS = frozenset({"1", "true", "yes"})
 LARGEST = float(np.finfo(np.float32).max)
+MAX_GROUPS = 40  # discrete labels by which a numeric one's bins are chosen
 
 
 def _spelling(value: Any) -> str:
@@ -32,7 +33,7 @@ def _spelling(value: Any) -> str:
 
 
 def _as_float32(value: Any) -> Any:
-    """A fraction as an array of samples holds it."""
+    """A float rounded to float32, as an array of samples holds it. Anything else is returned as it is."""
     return float(np.float32(value)) if isinstance(value, float) and abs(value) < LARGEST else value
 
 
@@ -57,13 +58,14 @@ class Categorical:
         """The code of a value as a user gives it."""
         if isinstance(value, str) and visible(value) in self.categories:  # words may differ in case alone
             return float(self.categories.index(visible(value)))
+        wanted = _spelling(value)
         spellings = [_spelling(category) for category in self.categories]
-        if _spelling(value) not in spellings:
+        if wanted not in spellings:
             spellings = [_spelling(_as_float32(category)) for category in self.categories]
-        if spellings.count(_spelling(value)) != 1:
+        if spellings.count(wanted) != 1:
             cure = did_you_mean(str(value), map(str, self.categories))
             raise QueryError(f"{self.name} cannot be {value!r}: {cure}")
-        return float(spellings.index(_spelling(value)))
+        return float(spellings.index(wanted))
 
     def codes(self, values: Sequence[Any]) -> list[float]:
         known = {value: self.code(value) for value in set(values)}
@@ -71,18 +73,21 @@ class Categorical:
 
     def bounds(self, value: Any) -> tuple[float, float]:
         """The lowest and highest code that agree with a piece of evidence."""
-        return (self.code(value),) * 2
+        code = self.code(value)
+        return code, code
 
     def members(self, value: Any) -> list[float] | None:
         """The codes in a set of values, or in a range of numbers. None for a single value."""
         if isinstance(value, set | frozenset):
             return self.codes(list(value))
-        if (ends := _ends(value)) is None or value in self.categories:
+        ends = _ends(value)
+        if ends is None or value in self.categories:
             return None
-        low, high = self._places(ends)
+        low, high = self._code_range(ends)
         return [float(code) for code in range(len(self.categories)) if low <= code <= high]
 
-    def _places(self, ends: Sequence[Any]) -> tuple[float, float]:
+    def _code_range(self, ends: Sequence[Any]) -> tuple[float, float]:
+        """The first and the last code within a range of values."""
         if isinstance(self.categories[0], str):
             raise QueryError(f"The values of {self.name} have no order: give a set of them, such as {{'a', 'b'}}.")
         low, high = _range(self.name, ends)
@@ -127,10 +132,11 @@ class Ordinal(Categorical):
 
     kind: ClassVar[str] = "ordinal"
 
-    def _places(self, ends: Sequence[Any]) -> tuple[float, float]:
+    def _code_range(self, ends: Sequence[Any]) -> tuple[float, float]:
         if len(ends) != 2 or not isinstance(self.categories[0], str):
-            return super()._places(ends)
-        low, high = (end if _is_open(word) else self.code(word) for word, end in zip(ends, (0, math.inf), strict=True))
+            return super()._code_range(ends)
+        low = 0 if _is_open(ends[0]) else self.code(ends[0])
+        high = math.inf if _is_open(ends[1]) else self.code(ends[1])
         if low > high:
             raise QueryError(f"{ends[0]!r} lies above {ends[1]!r} in {self.name}: give the lower end first.")
         return low, high
@@ -143,7 +149,7 @@ class Continuous:
     kind: ClassVar[str] = "continuous"
     name: str
     mean: float
-    spread: float
+    spread: float  # the standard deviation
     low: float
     high: float
     scale: Scale | None = dataclasses.field(default=None, repr=False)  # None in format 1
@@ -175,7 +181,10 @@ class Continuous:
     def bounds(self, value: Any) -> tuple[float, float]:
         """A range is a pair or the text `LOW..HIGH`; an end that is None or left out is open."""
         ends = _ends(value)
-        return (self.code(value),) * 2 if ends is None else _range(self.name, ends)
+        if ends is not None:
+            return _range(self.name, ends)
+        code = self.code(value)
+        return code, code
 
     def members(self, value: Any) -> list[float] | None:
         """The codes in a set of values. None for a single value or a range."""
@@ -206,6 +215,7 @@ class Continuous:
         return np.format_float_positional(np.float32(code), digits, fractional=False, trim="-")
 
     def typical_codes(self) -> tuple[float, ...]:
+        """One standard deviation below and above the mean, within the range."""
         return max(self.mean - self.spread, self.low), min(self.mean + self.spread, self.high)
 
     def summary(self, codes: Float[np.ndarray, " n"]) -> str:
@@ -213,7 +223,9 @@ class Continuous:
         values, counts = np.unique(codes, return_counts=True)
         if counts.max() >= max(0.1 * len(codes), 5):
             text += f"; {counts.max() / len(codes):.1%} are {self.text(values[counts.argmax()])}"
-        return text + (f"; {len(values)} values" if self.scale and self.scale.levels else "")
+        if self.scale and self.scale.levels:
+            text += f"; {len(values)} values"
+        return text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -241,7 +253,8 @@ def with_scales(
     labels: Sequence[Label], codes: Float[np.ndarray, "rows labels"], weights: Float[np.ndarray, " rows"] | None = None
 ) -> tuple[Label, ...]:
     """The labels, each numeric one with the statistics of these rows, under any sampling weights. NaN is a gap."""
-    groups = [np.nan_to_num(own, nan=-1) for label, own in zip(labels, codes.T, strict=True) if label.discrete][:40]
+    discrete = [column for label, column in zip(labels, codes.T, strict=True) if label.discrete]
+    groups = [np.nan_to_num(column, nan=-1) for column in discrete[:MAX_GROUPS]]
 
     def measured(label: Continuous, column: np.ndarray) -> Continuous:
         known = ~np.isnan(column)
@@ -249,8 +262,8 @@ def with_scales(
         known_weights = None if weights is None else weights[known]
         scale = Scale.of_column(values, [group[known] for group in groups], weights=known_weights)
         mean = float(np.average(values, weights=known_weights))
-        spread = math.sqrt(np.average(np.square(values - mean), weights=known_weights))
-        return type(label)(label.name, mean, spread or 1.0, *scale.limits(values), scale)
+        std = math.sqrt(np.average(np.square(values - mean), weights=known_weights))
+        return type(label)(label.name, mean, std or 1.0, *scale.limits(values), scale)
 
     return tuple(
         measured(label, column) if isinstance(label, Continuous) else label
@@ -262,19 +275,35 @@ def coarsened(label: Label) -> Label:
     """A label of format 1 or 2 without its exact extremes and rare values. Any other is returned as it is."""
     if not isinstance(label, Continuous) or (label.scale and label.scale.tails):
         return label
-    if (old := label.scale) is None:
-        unit = 10.0 ** math.floor(math.log10(label.spread))
-        if all(abs(math.remainder(end / unit, 1)) < 1e-9 for end in (label.low, label.high)):
-            return label
-        return dataclasses.replace(label, low=unit * (label.low // unit), high=-unit * (-label.high // unit))
-    pieces = zip(old.lows, old.highs, old.counts, strict=True)
-    column = np.concatenate([np.linspace(low, high, int(count)) for low, high, count in pieces])
-    column = old.lows[0] + np.round((column - old.lows[0]) / old.step) * old.step if old.step else column
-    scale = Scale.of_column(column := column.astype(np.float32))
+    if label.scale is None:
+        return _with_round_range(label)
+    old = label.scale
+    column = _column_like(old)
+    scale = Scale.of_column(column)
     # The bins stay where they were, as far as the new pieces allow.
-    starts = np.abs(scale.below[:-1, None] - old.below[list(old.starts)][None]).argmin(0)
+    old_starts = old.below[list(old.starts)]
+    starts = np.abs(scale.below[:-1, None] - old_starts[None]).argmin(0)
     scale = dataclasses.replace(scale, starts=tuple(np.unique(starts).tolist()))
     return type(label)(label.name, label.mean, label.spread, *scale.limits(column), scale)
+
+
+def _with_round_range(label: Continuous) -> Continuous:
+    """The range widened to multiples of a power of ten, near the standard deviation."""
+    unit = 10.0 ** math.floor(math.log10(label.spread))
+    is_round = all(abs(math.remainder(end / unit, 1)) < 1e-9 for end in (label.low, label.high))
+    if is_round:
+        return label
+    return dataclasses.replace(label, low=unit * (label.low // unit), high=-unit * (-label.high // unit))
+
+
+def _column_like(scale: Scale) -> Float[np.ndarray, " rows"]:
+    """Values that are spread evenly over each of the scale's pieces."""
+    pieces = zip(scale.lows, scale.highs, scale.counts, strict=True)
+    column = np.concatenate([np.linspace(low, high, int(count)) for low, high, count in pieces])
+    if scale.step:
+        origin = scale.lows[0]
+        column = origin + np.round((column - origin) / scale.step) * scale.step
+    return column.astype(np.float32)
 
 
 def to_json(label: Label) -> dict[str, Any]:
@@ -299,7 +328,8 @@ def _ends(value: Any) -> Sequence[Any] | None:
 
 def _range(name: str, ends: Sequence[Any]) -> tuple[float, float]:
     if len(ends) == 2:
-        low, high = _number(name, ends[0], default=-math.inf), _number(name, ends[1], default=math.inf)
+        low = _number(name, ends[0], default=-math.inf)
+        high = _number(name, ends[1], default=math.inf)
         if low < high:
             return low, high
     raise QueryError(f"{tuple(ends)!r} is no range for {name}: give (low, high) with low below high.")

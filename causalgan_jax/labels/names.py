@@ -13,11 +13,7 @@ def canonical(name: object) -> str:
     >>> canonical(" Wearing Lipstick") == canonical("wearing_lipstick")
     True
     """
-    return folded(visible(name))
-
-
-def folded(text: str) -> str:
-    return re.sub(r"[\s_]+", "_", text.strip()).casefold()
+    return re.sub(r"[\s_]+", "_", visible(name)).casefold()
 
 
 def visible(text: object) -> str:

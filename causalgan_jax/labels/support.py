@@ -11,11 +11,12 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped, UInt64
 
 from causalgan_jax.labels.kinds import Categorical, Continuous, Label
+from causalgan_jax.labels.people import people_of
 
-FEW_ROWS = 10
+FEW_ROWS = 10  # fewer people are too thin as evidence, and too few to be described in what is shared
 # A gap is a pair of values that at most GAP_ROWS rows have, where GAP_EXPECTED would if the two were independent.
-# It is not "no rows", so that it does not tell whether one person is in the table.
-GAP_ROWS, GAP_EXPECTED = 2, 20
+GAP_ROWS = 2  # above 0, so that a gap does not tell whether one person is in the table
+GAP_EXPECTED = 20
 MAX_PAIRED = 64  # a label with more parents has too many pairs of them to search for gaps
 RECORDED = -1  # in a gap, stands for any value of a label
 
@@ -28,7 +29,7 @@ class Rare(NamedTuple):
     """A label's categories that fewer than FEW_ROWS people have."""
 
     codes: tuple[int, ...] = ()
-    are_rare_together: bool = True
+    are_rare_together: bool = True  # whether fewer than FEW_ROWS people have any of them
 
     @classmethod
     def of(cls, label: Label, column: Int[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"] | None) -> "Rare":
@@ -36,11 +37,13 @@ class Rare(NamedTuple):
         if not isinstance(label, Categorical):
             return cls()
         size = len(label.categories)
-        people = np.flatnonzero(column >= 0) if groups is None else groups[column >= 0]
-        pairs = pd.unique(people.astype(np.int64) * size + column[column >= 0])
-        is_rare = np.bincount(pairs % size, minlength=size) < FEW_ROWS
-        together = len(np.unique(pairs[is_rare[pairs % size]] // size))
-        return cls(tuple(np.flatnonzero(is_rare).tolist()), together < FEW_ROWS)
+        known = column >= 0
+        people = people_of(groups, len(column))[known].astype(np.int64)
+        # Each pair of a person and a category counts once.
+        people, categories = np.divmod(pd.unique(people * size + column[known]), size)
+        is_rare = np.bincount(categories, minlength=size) < FEW_ROWS
+        people_in_rare = len(np.unique(people[is_rare[categories]]))
+        return cls(tuple(np.flatnonzero(is_rare).tolist()), people_in_rare < FEW_ROWS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,36 +75,31 @@ class Support:
     def of_cells(
         cls, screens: Screens, cells: Cells, counts: Int[np.ndarray, " rows"], groups: np.ndarray | None = None
     ) -> "Support":
-        cells, common = np.asfortranarray(cells, np.int16), []
-        for label, screen in enumerate(screens):
-            rows = np.flatnonzero((cells[:, [*screen, label]] >= 0).all(1))
-            own = cells[:, list(screen)][rows]
-            if groups is not None:
-                once = np.unique(cell_keys(np.column_stack([own, groups[rows]])), return_index=True)[1]
-                rows, own = rows[once], own[once]
-            _, first, places = np.unique(cell_keys(own), return_index=True, return_inverse=True)
-            common.append(own[first[np.bincount(places, counts[rows]) >= FEW_ROWS]].astype("<i2").tobytes())
+        """`counts` says how many of the table's rows each row of `cells` stands for."""
+        cells = np.asfortranarray(cells, np.int16)
+        common = tuple(_packed(_common(label, screen, cells, counts, groups)) for label, screen in enumerate(screens))
         people = int(counts.sum() if groups is None else len(np.unique(groups)))
-        return cls(people, tuple(common), tuple(_gaps(screens, cells, counts, people / counts.sum())))
+        return cls(people, common, tuple(_gaps(screens, cells, counts, people / counts.sum())))
 
     def to_tree(self) -> dict[str, Any]:
-        common = [np.frombuffer(cells, "<i2") for cells in self.common]
-        gaps = np.array(self.gaps, np.int32).reshape(-1, 4)
         return {
             "people": self.people,
-            "common": common,
-            "gaps": gaps,
-            "rare": self.rare and list(map(tuple, self.rare)),
+            "common": [np.frombuffer(cells, "<i2") for cells in self.common],
+            "gaps": np.array(self.gaps, np.int32).reshape(-1, 4),
+            "rare": None if self.rare is None else list(map(tuple, self.rare)),
         }
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Support":
-        common = tuple(cells.tobytes() for cells in tree["common"])
-        rare = tree["rare"] and tuple(Rare(*fields) for fields in tree["rare"])
-        return cls(tree["people"], common, tuple(map(tuple, tree["gaps"].tolist())), rare)
+        return cls(
+            people=tree["people"],
+            common=tuple(cells.tobytes() for cells in tree["common"]),
+            gaps=tuple(map(tuple, tree["gaps"].tolist())),
+            rare=None if tree["rare"] is None else tuple(Rare(*fields) for fields in tree["rare"]),
+        )
 
     def recoded(self, screens: Screens, new_codes: Mapping[int, Int[np.ndarray, " categories"]]) -> "Support":
-        """After these labels' rare categories were pooled or left out."""
+        """After these labels' rare categories were pooled or left out. `new_codes` gives each old code's new one."""
         assert self.rare is not None
         common = []
         for label, screen in enumerate(screens):
@@ -112,17 +110,17 @@ class Support:
                     cells[:, place] = new_codes[parent][cells[:, place]]
             if len(screen) == 1 and screen[0] in new_codes:  # every category that is left is common
                 cells = np.arange(new_codes[screen[0]].max() + 1)
-            common.append(cells.astype("<i2").tobytes())
+            common.append(_packed(cells))
 
-        def code(label: int, value: int) -> int:
+        def new_code(label: int, value: int) -> int:
             return int(new_codes[label][value]) if label in new_codes and value != RECORDED else value
 
         gaps = tuple(
-            (first, code(first, one), second, code(second, other))
-            for first, one, second, other in self.gaps
-            if one not in self.rare[first].codes and other not in self.rare[second].codes
+            (first, new_code(first, first_value), second, new_code(second, second_value))
+            for first, first_value, second, second_value in self.gaps
+            if first_value not in self.rare[first].codes and second_value not in self.rare[second].codes
         )
-        rare = tuple(Rare() if label in new_codes else each for label, each in enumerate(self.rare))
+        rare = tuple(Rare() if label in new_codes else old for label, old in enumerate(self.rare))
         return Support(self.people, tuple(common), gaps, rare)
 
     def common_cells(self, label: int, columns: int) -> Cells:
@@ -130,22 +128,24 @@ class Support:
 
     def gaps_among(self, label: int, cells: Mapping[int, Int[np.ndarray, " n"]]) -> Iterator[tuple[Gap, np.ndarray]]:
         """Each gap that some of these rows of the label's parents fall in, with the mask of those rows."""
-        columns = {**cells, label: np.full_like(next(iter(cells.values())), RECORDED)}
+        any_column = next(iter(cells.values()))
+        columns = {**cells, label: np.full_like(any_column, RECORDED)}
         for (first, second), values in self._gaps_by_pair.items():
             if first in cells and second in columns:
                 pairs = np.column_stack([columns[first], columns[second]])
-                for one, other in values[is_among(values, pairs)].tolist():
-                    yield (first, one, second, other), (pairs == [one, other]).all(1)
+                for first_value, second_value in values[is_among(values, pairs)].tolist():
+                    yield (first, first_value, second, second_value), (pairs == [first_value, second_value]).all(1)
 
     @functools.cached_property
     def _gaps_by_pair(self) -> dict[tuple[int, int], Cells]:
         pairs: dict[tuple[int, int], list[tuple[int, int]]] = {}
-        for first, one, second, other in self.gaps:
-            pairs.setdefault((first, second), []).append((one, other))
+        for first, first_value, second, second_value in self.gaps:
+            pairs.setdefault((first, second), []).append((first_value, second_value))
         return {pair: np.array(values) for pair, values in pairs.items()}
 
 
 def coarse(labels: Sequence[Label], codes: Float[np.ndarray, "rows labels"]) -> Cells:
+    """Codes as cells. A number without a scale, as in format 1, has a single cell."""
     cells = np.zeros(codes.shape, np.int16)
     for index, (label, column) in enumerate(zip(labels, np.nan_to_num(codes).T, strict=True)):
         if not isinstance(label, Continuous):
@@ -161,7 +161,8 @@ def is_among(cells: Cells, others: Cells) -> Bool[np.ndarray, " rows"]:
 
 def cell_keys(cells: Cells) -> UInt64[np.ndarray, " rows"]:
     """A 64-bit hash of each row, which sorts many times faster than the rows."""
-    return cells.astype(np.uint64) @ np.random.default_rng(0).integers(2**64, size=cells.shape[1], dtype=np.uint64)
+    multipliers = np.random.default_rng(0).integers(2**64, size=cells.shape[1], dtype=np.uint64)
+    return cells.astype(np.uint64) @ multipliers
 
 
 def distinct_rows(table: Shaped[np.ndarray, "rows labels"]) -> tuple[np.ndarray, Int[np.ndarray, " distinct"]]:
@@ -171,20 +172,45 @@ def distinct_rows(table: Shaped[np.ndarray, "rows labels"]) -> tuple[np.ndarray,
     return table[first], counts
 
 
+def _packed(cells: np.ndarray) -> bytes:
+    return cells.astype("<i2").tobytes()
+
+
+def _common(
+    label: int, screen: Sequence[int], cells: Cells, counts: Int[np.ndarray, " rows"], groups: np.ndarray | None
+) -> Cells:
+    """The cells of a label's parents in which FEW_ROWS people have it recorded."""
+    rows = np.flatnonzero((cells[:, [*screen, label]] >= 0).all(1))
+    parents = cells[:, list(screen)][rows]
+    if groups is not None:  # a person counts once in a cell
+        _, once = np.unique(cell_keys(np.column_stack([parents, groups[rows]])), return_index=True)
+        rows = rows[once]
+        parents = parents[once]
+    _, first_rows, cell_of_row = np.unique(cell_keys(parents), return_index=True, return_inverse=True)
+    is_common = np.bincount(cell_of_row, counts[rows]) >= FEW_ROWS
+    return parents[first_rows[is_common]]
+
+
 def _gaps(screens: Screens, cells: Cells, counts: Int[np.ndarray, " rows"], people_per_row: float) -> Iterator[Gap]:
     """The gaps between two parents of one label, and a parent's values at which a label is not recorded."""
 
-    def empty(first: np.ndarray, second: np.ndarray) -> list[list[int]]:
-        known, width = (first >= 0) & (second >= 0), max(int(second.max()), 0) + 1
+    def lacking_pairs(first: np.ndarray, second: np.ndarray) -> list[list[int]]:
+        """The pairs of values that are gaps between two columns."""
+        known = (first >= 0) & (second >= 0)
+        height = max(int(first.max()), 0) + 1
+        width = max(int(second.max()), 0) + 1
         places = first[known].astype(int) * width + second[known]
-        table = np.bincount(places, counts[known], (max(int(first.max()), 0) + 1) * width).reshape(-1, width)
-        expected = np.outer(table.sum(1), table.sum(0)) / max(table.sum(), 1) * people_per_row
-        return np.argwhere((table <= GAP_ROWS) & (expected >= GAP_EXPECTED)).tolist()
+        observed = np.bincount(places, counts[known], height * width).reshape(height, width)
+        expected = np.outer(observed.sum(1), observed.sum(0)) / max(observed.sum(), 1) * people_per_row
+        return np.argwhere((observed <= GAP_ROWS) & (expected >= GAP_EXPECTED)).tolist()
 
     pairs = {pair for screen in screens if len(screen) <= MAX_PAIRED for pair in itertools.combinations(screen, 2)}
     for first, second in sorted(pairs):
-        yield from ((first, one, second, other) for one, other in empty(cells[:, first], cells[:, second]))
+        for first_value, second_value in lacking_pairs(cells[:, first], cells[:, second]):
+            yield first, first_value, second, second_value
     for label in np.flatnonzero((cells < 0).any(0)).tolist():
+        recorded = (cells[:, label] >= 0).astype(int)
         for parent in screens[label]:
-            found = empty(cells[:, parent], (cells[:, label] >= 0).astype(int))
-            yield from ((parent, value, label, RECORDED) for value, is_recorded in found if is_recorded)
+            for value, is_recorded in lacking_pairs(cells[:, parent], recorded):
+                if is_recorded:
+                    yield parent, value, label, RECORDED
