@@ -18,11 +18,13 @@ from causalgan_jax.graph import read_graph
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Label, with_scales
 from causalgan_jax.labels.names import canonical, position
+from causalgan_jax.labels.people import People, folds_of, people_of
 from causalgan_jax.labels.support import Support
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.keys import split_key
 
 FOLDS = 2
+MIN_PEOPLE = 10 * FOLDS
 # Two fits of one graph differ by about this much, in nats for each row and numeric label.
 FITTING_NOISE = 0.002
 
@@ -41,17 +43,18 @@ def with_graph(params: Model, graph: Any, labels: Any, *, key: Array | None = No
         A new model, which `save` can write.
     """
     graph = read_graph(graph)
-    own = {canonical(label.name): label for label in params.labels}
-    graph = dataclasses.replace(
-        graph, names=tuple(own[canonical(name)].name if canonical(name) in own else name for name in graph.names)
-    )
-    for name in params.image_model.labels if params.image_model else ():
+    # A label that the model already has keeps the model's spelling.
+    spellings = {canonical(label.name): label.name for label in params.labels}
+    graph = dataclasses.replace(graph, names=tuple(spellings.get(canonical(name), name) for name in graph.names))
+    needed = params.image_model.labels if params.image_model else ()
+    for name in needed:
         if name not in graph.names:
             raise GraphError(f"The generator needs {name}, which the graph lacks: add it, if need be without an edge.")
     dataset = read_dataset(labels, graph.names, params.conventions, params.labels, params.weight)
     rows = dataset.fitted
-    for index in np.flatnonzero(np.isnan(rows.codes).all(0)):
-        raise DataError(f"No training row of the table has a value for {graph.names[index]}: fill it in.")
+    is_empty = np.isnan(rows.codes).all(0)
+    if is_empty.any():
+        raise DataError(f"No training row of the table has a value for {graph.names[is_empty.argmax()]}: fill it in.")
     model = refitted(params, graph, with_scales(dataset.labels, rows.codes, rows.weights), rows, key)
     return model.replace(support=Support.of_table(graph.screens, model.labels, rows.codes, rows.groups))
 
@@ -85,32 +88,24 @@ def compare_graphs(
     """
     if not isinstance(graphs, Mapping) or not graphs:
         raise GraphError('There are no graphs to compare: give a dict such as {"mine": "A -> B", "yours": "A, B"}.')
-    read = {title: read_graph(graph) for title, graph in graphs.items()}
-    names = list({canonical(name): name for graph in read.values() for name in graph.names}.values())
-    read = {title: read_graph({name: [] for name in names} | graph.to_setting()) for title, graph in read.items()}
+    dags, names = _over_the_same_labels(graphs)
     dataset = read_dataset(table, names, Conventions(group=group), weight=weight)
-    labels = dataset.labels
     rows = dataset.fitted
-    groups = np.arange(len(rows.codes)) if rows.groups is None else rows.groups
-    if len(np.unique(groups)) < 10 * FOLDS:
-        raise DataError(f"The table has too few independent rows to compare graphs: give at least {10 * FOLDS}.")
-    folds = (np.random.default_rng(0).permutation(groups.max() + 1) % FOLDS)[groups]
-    scores = pd.DataFrame(
-        {title: _held_out(graph, labels, rows, folds, split_key(key).labels) for title, graph in read.items()}
-    ).dropna()
-    shares = np.ones(len(scores)) if rows.weights is None else rows.weights[scores.index]
-    shares /= shares.sum()
-    means = shares @ scores
-    best = means.idxmax()
-    differences = means - means[best]
-    influences = (scores.sub(scores[best], axis=0) - differences).mul(shares, axis=0)
-    errors = np.sqrt(np.square(influences.groupby(groups[scores.index]).sum()).sum())
-    noise = FITTING_NOISE * (0.1 + sum(not label.discrete for label in labels))
-    result = pd.DataFrame({"log_likelihood": means, "difference": differences, "standard_error": errors})
-    is_alike = pd.Series({title: _claims(graph) == _claims(read[best]) for title, graph in read.items()})
-    result["distinguishable"] = ~is_alike & (-result.difference > 2 * errors + noise)
+    people = people_of(rows.groups, len(rows.codes))
+    if len(np.unique(people)) < MIN_PEOPLE:
+        raise DataError(f"The table has too few independent rows to compare graphs: give at least {MIN_PEOPLE}.")
+    folds = folds_of(people, FOLDS)
+    fit_key = split_key(key).labels
+    scores = pd.DataFrame({title: _held_out(dag, dataset.labels, rows, folds, fit_key) for title, dag in dags.items()})
+    result = _differences(scores.dropna(), people, rows.weights)
+
+    best = result.log_likelihood.idxmax()
+    is_equivalent = pd.Series({title: _claims(dag) == _claims(dags[best]) for title, dag in dags.items()})
+    numeric_labels = sum(not label.discrete for label in dataset.labels)
+    noise = FITTING_NOISE * (0.1 + numeric_labels)
+    result["distinguishable"] = ~is_equivalent & (-result.difference > 2 * result.standard_error + noise)
     result["verdict"] = np.select(
-        [result.index == best, is_alike, result.distinguishable],
+        [result.index == best, is_equivalent, result.distinguishable],
         [
             "fits best",
             f"claims the same independences as {best}: no data can tell them apart",
@@ -121,25 +116,54 @@ def compare_graphs(
     return result.sort_values("log_likelihood", ascending=False, kind="stable").rename_axis("graph")
 
 
+def _over_the_same_labels(graphs: Mapping[str, Any]) -> tuple[dict[str, Graph], list[str]]:
+    """The graphs, each with every label that any of them has, and the names of those labels."""
+    dags = {title: read_graph(graph) for title, graph in graphs.items()}
+    spellings = {canonical(name): name for dag in dags.values() for name in dag.names}
+    names = list(spellings.values())
+    no_edges: dict[str, Any] = {name: [] for name in names}
+    return {title: read_graph(no_edges | dag.to_setting()) for title, dag in dags.items()}, names
+
+
 def _held_out(
     graph: Graph, labels: Sequence[Label], rows: FittedRows, folds: np.ndarray, key: Array
 ) -> Float[np.ndarray, " rows"]:
-    """NaN for the rows of a large table that are not scored."""
-    order = [position(name, [label.name for label in labels]) for name in graph.names]
+    """Each row's log-likelihood under a fit to the other folds. NaN for those of a large table that are not scored."""
+    names = [label.name for label in labels]
+    order = [position(name, names) for name in graph.names]
     ordered = [labels[index] for index in order]
     return held_out_log_likelihood(graph, ordered, rows.codes[:, order], folds, key, rows.weights)
 
 
+def _differences(scores: pd.DataFrame, people: People, weights: Float[np.ndarray, " rows"] | None) -> pd.DataFrame:
+    """Each graph's mean score, and its difference from the best with a standard error that is clustered by person.
+
+    `scores` has a column for each graph, and its index says which rows were scored.
+    """
+    shares = np.ones(len(scores)) if weights is None else weights[scores.index]
+    shares /= shares.sum()
+    means = shares @ scores
+    best = means.idxmax()
+    differences = means - means[best]
+    influence = (scores.sub(scores[best], axis=0) - differences).mul(shares, axis=0)
+    errors = np.sqrt(np.square(influence.groupby(people[scores.index]).sum()).sum())
+    return pd.DataFrame({"log_likelihood": means, "difference": differences, "standard_error": errors})
+
+
 def _claims(graph: Graph) -> Any:
-    """Equal for graphs that claim the same: their adjacencies and colliders (Verma and Pearl, 1990)."""
+    """Equal for graphs that claim the same independences: their adjacencies and colliders (Verma and Pearl, 1990).
+
+    Graphs with hidden causes are equal only if all their edges are.
+    """
     names = list(map(canonical, graph.names))
     edges = {(names[cause], names[effect]) for effect, causes in enumerate(graph.parents) for cause in causes}
     if graph.confounders:
-        return edges, {frozenset(names[index] for index in shared) for shared in graph.confounders}
+        return edges, {frozenset(names[index] for index in confounded) for confounded in graph.confounders}
     adjacent = set(map(frozenset, edges))
-    pairs = (
-        (frozenset(names[i] for i in pair), names[effect])
-        for effect, causes in enumerate(graph.parents)
-        for pair in itertools.combinations(causes, 2)
-    )
-    return adjacent, {(pair, effect) for pair, effect in pairs if pair not in adjacent}
+    colliders = set()
+    for effect, causes in enumerate(graph.parents):
+        for first, second in itertools.combinations(causes, 2):
+            pair = frozenset({names[first], names[second]})
+            if pair not in adjacent:
+                colliders.add((pair, names[effect]))
+    return adjacent, colliders

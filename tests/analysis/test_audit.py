@@ -288,7 +288,7 @@ def test_the_command_holds_few_photographs_at_once(tmp_path, monkeypatch):
 
     monkeypatch.setattr("causalgan_jax.commands.photos.open_photograph", watched)
     monkeypatch.setattr("causalgan_jax.commands.audit.imported", lambda *_: classifier)
-    monkeypatch.setattr("causalgan_jax.analysis.audit.auditing.PHOTO_BLOCK_BYTES", 4 * 32**2)
+    monkeypatch.setattr("causalgan_jax.analysis.audit.classifying.PHOTO_BLOCK_BYTES", 4 * 32**2)
     words = f"audit --workdir=model --image_model={__name__}:Stripes --classifier=watched --label=a --image=."
     assert main(shlex.split(words)) == 0
     assert max(held) <= 1 and set(batches) == {(4, 32, 32, 1)}

@@ -1,4 +1,4 @@
-"""How much a change of one label does to another, through which mediators, and how sure that is."""
+"""`effect` and `mediation`: from the controller, or with an interval from the table."""
 
 import dataclasses
 import warnings
@@ -21,6 +21,7 @@ from causalgan_jax.errors import CausalGanWarning, DataError, EstimateWarning, Q
 from causalgan_jax.graph.dag import Graph, ancestors, descendants
 from causalgan_jax.labels.kinds import Continuous, with_scales
 from causalgan_jax.labels.names import position
+from causalgan_jax.labels.people import people_of, renumbered
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.counterfactuals import check_counterfactual, replayed
 from causalgan_jax.queries.interventions import Intervention, Names, listed
@@ -28,7 +29,7 @@ from causalgan_jax.queries.keys import split_key
 from causalgan_jax.queries.questions import probability, sample_for_estimate
 from causalgan_jax.queries.samples import Samples
 
-REFITS = 20
+REFITS = 20  # of the controller, for a bootstrap interval
 
 T = TypeVar("T")
 
@@ -78,32 +79,36 @@ def effect(
     def chance(model: Model, event: Assignment, side: Any) -> float:
         return float(probability(model, event, {name: side}, given, key=key, cut=cut, hold=hold))
 
-    def mean(model: Model, side: Any, do: Intervention) -> float:
+    def mean_outcome(model: Model, side: Any, do: Intervention) -> float:
+        """`side` and `do` are one intervention: as the user gave it, and as it was read."""
         if not isinstance(outcome, str):
             return chance(model, outcome, side)
-        if not isinstance(label := model.labels[min(question.outcomes)], Continuous):
-            return sum(float(value) * chance(model, {outcome: value}, side) for value in label.categories if value)
+        (index,) = question.outcomes
+        label = model.labels[index]
+        if not isinstance(label, Continuous):
+            return sum(float(value) * chance(model, {outcome: value}, side) for value in label.categories if value != 0)
         people = sample_for_estimate(model, do, given, question.outcomes, key)
         return float(outcomes_of(model.labels, question, people.codes).mean())
 
     def measure(model: Model) -> float:
         if question.on_treated:
-            people = sample_for_estimate(model, Intervention.read(model, None), given, question.outcomes, key)
-            before, after = (_replayed_mean(model, question, people, do, key) for do in question.sides)
+            treated = sample_for_estimate(model, Intervention.read(model, None), given, question.outcomes, key)
+            before, after = (_counterfactual_mean(model, question, treated, do, key) for do in question.sides)
             return after - before
         with warnings.catch_warnings():
-            # Both sides share their samples, so most of that error cancels.
+            # Both sides share their samples, so most of the sampling error cancels.
             warnings.simplefilter("ignore", EstimateWarning)
-            before, after = (mean(model, side, do) for side, do in zip(sides, question.sides, strict=True))
+            before, after = (mean_outcome(model, side, do) for side, do in zip(sides, question.sides, strict=True))
         return after - before
 
     if labels is None:
         return Effect(measure(params))
     modelled = _unchecked(measure, params)
     dataset = _read_table(params, labels)
-    (found,) = adjusted(params.graph, dataset, question) or [_bootstrapped(params, dataset, measure, key)]
-    _compare(found, modelled)
-    return found
+    estimates = adjusted(params.graph, dataset, question)
+    result = _bootstrapped(params, dataset, measure, key) if estimates is None else estimates[0]
+    _warn_if_far_apart(result, modelled)
+    return result
 
 
 def mediation(
@@ -135,26 +140,26 @@ def mediation(
         Without `labels`, those two are NaN.
     """
     held = frozenset(position(name, params.graph.names) for name in listed(mediators))
-    question = read_question(params, outcome, change, None, (), ())._replace(mediators=sorted(held))
-    before, after = question.sides
+    question = read_question(params, outcome, change, given=None, cut=(), hold=())._replace(mediators=sorted(held))
     _require_mediated(params.graph, question)
 
     def measure(model: Model) -> Sequence[float]:
-        people = sample_for_estimate(model, before, None, question.outcomes, key)
-        start = outcomes_of(model.labels, question, people.codes).mean()
-        end = _replayed_mean(model, question, people, after, key)
-        direct = _replayed_mean(model, question, people, dataclasses.replace(after, held=held), key)
-        return end - start, direct - start, end - direct
+        do_before, do_after = question.sides
+        people = sample_for_estimate(model, do_before, None, question.outcomes, key)
+        before = outcomes_of(model.labels, question, people.codes).mean()
+        after = _counterfactual_mean(model, question, people, do_after, key)
+        mediators_held = _counterfactual_mean(model, question, people, dataclasses.replace(do_after, held=held), key)
+        return after - before, mediators_held - before, after - mediators_held
 
+    paths = ["total", "direct", "indirect"]
     if labels is None:
-        found = list(map(Effect, measure(params)))
-    else:
-        modelled = _unchecked(measure, params)
-        found = adjusted(params.graph, _read_table(params, labels), question) or []
-        if not found:
-            raise DataError(f"Fewer than {MIN_PEOPLE} independent rows have all the labels that are needed: add rows.")
-        _compare(found[0], modelled[0])
-    return pd.DataFrame(found, index=["total", "direct", "indirect"], dtype=float)
+        return pd.DataFrame([Effect(value) for value in measure(params)], index=paths, dtype=float)
+    modelled = _unchecked(measure, params)
+    estimates = adjusted(params.graph, _read_table(params, labels), question)
+    if estimates is None:
+        raise DataError(f"Fewer than {MIN_PEOPLE} independent rows have all the labels that are needed: add rows.")
+    _warn_if_far_apart(estimates[0], modelled[0])
+    return pd.DataFrame(estimates, index=paths, dtype=float)
 
 
 def _read_table(model: Model, labels: Any) -> Dataset:
@@ -162,13 +167,15 @@ def _read_table(model: Model, labels: Any) -> Dataset:
 
 
 def _unchecked(measure: Callable[[Model], T], model: Model) -> T:
-    """The controller's answer where it is not the one reported, so that its thin data does not matter."""
+    """The controller's answer with no checks for thin data, for when it is not the answer that is reported."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CausalGanWarning)
         return measure(model.replace(support=None))
 
 
-def _replayed_mean(model: Model, question: Question, people: Samples, do: Intervention, key: Array | None) -> float:
+def _counterfactual_mean(
+    model: Model, question: Question, people: Samples, do: Intervention, key: Array | None
+) -> float:
     """These people's mean outcome, had `do` been imposed on them."""
     changed = replayed(model, people, do, jax.random.fold_in(split_key(key).labels, 1))
     moved = do.moved(model.graph) & ancestors(model.graph.parents, question.outcomes)
@@ -177,13 +184,14 @@ def _replayed_mean(model: Model, question: Question, people: Samples, do: Interv
 
 
 def _require_mediated(graph: Graph, question: Question) -> None:
-    name, below = graph.names[question.treatment], descendants(graph.parents, [question.treatment])
+    name = graph.names[question.treatment]
     if not all(side.values for side in question.sides):
         raise QueryError(f"Natural effects lie between two values of {name}: give no distribution or function.")
     if not question.mediators:
         raise QueryError("There are no mediators: name at least one, or use effect.")
+    effects = descendants(graph.parents, [question.treatment])
     for index in question.mediators:
-        if index not in below or index in question.outcomes:
+        if index not in effects or index in question.outcomes:
             raise QueryError(f"{graph.names[index]} is no mediator: name effects of {name} other than the outcome.")
     if covariates_for(graph, question) is None:
         raise QueryError(
@@ -193,29 +201,32 @@ def _require_mediated(graph: Graph, question: Question) -> None:
 
 
 def _bootstrapped(model: Model, dataset: Dataset, measure: Callable[[Model], float], key: Array | None) -> Effect:
-    """The controller's answer, with the spread of its answers when it is fitted to people drawn with replacement."""
+    """The controller's answer, with an interval from refitting it to people who are drawn with replacement."""
     value = measure(model)
     codes, groups, weights = dataset.fitted
     labels = with_scales(dataset.labels, codes, weights)
-    people, groups = np.unique(np.arange(len(codes)) if groups is None else groups, return_inverse=True)
-    if len(people) < MIN_PEOPLE:
-        raise DataError(f"The table has {len(people)} independent rows, and an interval needs {MIN_PEOPLE}: add rows.")
+    people = renumbered(people_of(groups, len(codes)))
+    count = len(np.unique(people))
+    if count < MIN_PEOPLE:
+        raise DataError(f"The table has {count} independent rows, and an interval needs {MIN_PEOPLE}: add rows.")
     random = np.random.default_rng(jax.random.bits(split_key(key).weighting).item())
-    values = []
+    replicates = []
     for _ in range(REFITS):
-        copies = random.multinomial(len(people), np.ones(len(people)) / len(people))
-        drawn = np.repeat(np.arange(len(codes)), copies[groups])
-        rows = FittedRows(codes[drawn], groups[drawn], None if weights is None else weights[drawn])
-        values.append(_unchecked(measure, refitted(model, model.graph, labels, rows, key)))
-    reach = float(stats.t.ppf(0.975, REFITS - 1) * np.std(values, ddof=1))
-    _compare(Effect(mean := float(np.mean(values)), mean - reach, mean + reach), value)
-    return Effect(value, value - reach, value + reach)
+        copies = random.multinomial(count, np.ones(count) / count)
+        rows = np.repeat(np.arange(len(codes)), copies[people])
+        resampled = FittedRows(codes[rows], people[rows], None if weights is None else weights[rows])
+        replicates.append(_unchecked(measure, refitted(model, model.graph, labels, resampled, key)))
+    margin = float(stats.t.ppf(0.975, REFITS - 1) * np.std(replicates, ddof=1))
+    mean = float(np.mean(replicates))
+    _warn_if_far_apart(Effect(mean, mean - margin, mean + margin), value)
+    return Effect(value, value - margin, value + margin)
 
 
-def _compare(found: Effect, modelled: float) -> None:
-    assert found.low is not None and found.high is not None
-    if abs(found.value - modelled) > found.high - found.low + 1e-4:
+def _warn_if_far_apart(from_table: Effect, modelled: float) -> None:
+    assert from_table.low is not None and from_table.high is not None
+    width = from_table.high - from_table.low
+    if abs(from_table.value - modelled) > width + 1e-4:
         warn(
-            f"This table gives an effect of {found.value:.3g} and the model {modelled:.3g}: "
+            f"This table gives an effect of {from_table.value:.3g} and the model {modelled:.3g}: "
             "is it the table that was trained on? If so, the model fits it poorly."
         )

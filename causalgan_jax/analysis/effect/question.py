@@ -57,20 +57,27 @@ def read_question(
 ) -> Question:
     name, values = _read_change(change)
     sides = [Intervention.read(model, {name: value}, cut, hold) for value in values]
-    question = Question(position(name, model.graph.names), sides, {}, by_position(model.labels, given))
-    if question.on_treated:
-        for index in descendants(model.graph.parents, [question.treatment]).intersection(question.given):
+    treatment = position(name, model.graph.names)
+    evidence = by_position(model.labels, given)
+    if treatment in evidence:
+        given_effects = descendants(model.graph.parents, [treatment]).intersection(evidence)
+        if given_effects:
             raise QueryError(
-                f"{model.graph.names[index]} is an effect of {name}, so with both given the answer is defined only for "
-                "an individual: give one of them, or use counterfactual on samples."
+                f"{model.graph.names[min(given_effects)]} is an effect of {name}, so with both given the answer is "
+                "defined only for an individual: give one of them, or use counterfactual on samples."
             )
+    return Question(treatment, sides, _read_outcome(model, outcome), evidence)
+
+
+def _read_outcome(model: Model, outcome: Assignment | str) -> int | dict[int, Any]:
     if not isinstance(outcome, str):
-        return question._replace(outcome=by_position(model.labels, outcome))
-    label = model.labels[index := position(outcome, model.graph.names)]
+        return by_position(model.labels, outcome)
+    index = position(outcome, model.graph.names)
+    label = model.labels[index]
     if not isinstance(label, Continuous) and isinstance(label.categories[0], str):
         example = {label.name: label.categories[-1]}
         raise QueryError(f"{label.name} takes words, which have no mean: give an event, as {example}.")
-    return question._replace(outcome=index)
+    return index
 
 
 def outcomes_of(labels: Sequence[Label], question: Question, codes: Any) -> Vector:
@@ -79,15 +86,20 @@ def outcomes_of(labels: Sequence[Label], question: Question, codes: Any) -> Vect
     if not isinstance(question.outcome, int):
         return agrees_with(labels, question.outcome, codes)
     column = codes[:, question.outcome]
-    return np.where(np.isnan(column), np.nan, labels[question.outcome].values(np.nan_to_num(column)).astype(float))
+    values = labels[question.outcome].values(np.nan_to_num(column)).astype(float)
+    return np.where(np.isnan(column), np.nan, values)
 
 
 def agrees_with(labels: Sequence[Label], event: Mapping[int, Any], codes: Float[np.ndarray, "rows labels"]) -> Vector:
+    """1 for the rows in which the event holds, 0 for the others, and NaN where one of its labels is not known."""
     agrees = np.ones(len(codes), bool)
     for index, value in event.items():
-        if (members := labels[index].members(value)) is not None:
-            agrees &= np.isin(codes[:, index], np.array(members, np.float32))
+        column = codes[:, index]
+        members = labels[index].members(value)
+        if members is not None:
+            agrees &= np.isin(column, np.array(members, np.float32))
         else:
             low, high = np.array(labels[index].bounds(value), np.float32)
-            agrees &= (low <= codes[:, index]) & (codes[:, index] <= high)
-    return np.where(np.isnan(codes[:, list(event)]).any(1), np.nan, agrees)
+            agrees &= (low <= column) & (column <= high)
+    is_unknown = np.isnan(codes[:, list(event)]).any(1)
+    return np.where(is_unknown, np.nan, agrees)

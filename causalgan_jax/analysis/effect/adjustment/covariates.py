@@ -19,23 +19,29 @@ def adjustment_set(
     The outcome's other causes are preferred to the treatment's: they narrow the interval, while those widen it.
     """
     causes = {treatment, *mediators}
-    below = causes | descendants(graph.parents, causes)
-    if below.intersection(given) or causes.intersection(outcomes):
+    affected = causes | descendants(graph.parents, causes)
+    if affected.intersection(given) or causes.intersection(outcomes):
         return None
-    above = ancestors(graph.parents, {*outcomes, *mediators})
-    parents = {parent for index in (above & below) - {treatment} for parent in graph.parents[index]}
-    for candidates in (parents, ancestors(graph.parents, {*above, treatment, *given})):
-        chosen = {*candidates, *outcomes, *given} - below
-        if _blocks(graph, causes, below.intersection(outcomes), chosen) and (
-            not mediators or _blocks(graph, {treatment}, set(mediators), chosen)
-        ):
-            return sorted(chosen)
+    upstream = ancestors(graph.parents, {*outcomes, *mediators})
+    on_causal_paths = (upstream & affected) - {treatment}
+    other_causes = {parent for index in on_causal_paths for parent in graph.parents[index]}
+    all_ancestors = ancestors(graph.parents, {*upstream, treatment, *given})
+    for candidates in (other_causes, all_ancestors):
+        covariates = {*candidates, *outcomes, *given} - affected
+        serves_outcomes = _blocks_back_doors(graph, causes, affected.intersection(outcomes), covariates)
+        if serves_outcomes and _blocks_back_doors(graph, {treatment}, set(mediators), covariates):
+            return sorted(covariates)
     return None
 
 
-def _blocks(graph: Graph, causes: set[int], effects: set[int], chosen: set[int]) -> bool:
+def _blocks_back_doors(graph: Graph, causes: set[int], effects: set[int], covariates: set[int]) -> bool:
+    """Whether the covariates d-separate the causes from the effects, once the edges out of the causes are removed."""
+    if not effects:
+        return True
     digraph: nx.DiGraph = nx.DiGraph()
     digraph.add_nodes_from(range(len(graph.names)))
-    digraph.add_edges_from((p, index) for index, own in enumerate(graph.parents) for p in own if p not in causes)
-    digraph.add_edges_from((-1 - number, index) for number, shared in enumerate(graph.confounders) for index in shared)
-    return not effects or nx.is_d_separator(digraph, causes, effects, chosen)
+    for child, parents in enumerate(graph.parents):
+        digraph.add_edges_from((parent, child) for parent in parents if parent not in causes)
+    for hidden_cause, children in enumerate(graph.confounders, start=len(graph.names)):
+        digraph.add_edges_from((hidden_cause, child) for child in children)
+    return nx.is_d_separator(digraph, causes, effects, covariates)

@@ -2,25 +2,25 @@
 
 import numpy as np
 
-from causalgan_jax.analysis.effect.adjustment.basis import Mixture, Vector
+from causalgan_jax.analysis.effect.adjustment.basis import Mixture
 from causalgan_jax.analysis.effect.adjustment.covariates import adjustment_set
-from causalgan_jax.analysis.effect.adjustment.study import Population, Study, minus
-from causalgan_jax.analysis.effect.question import Effect, Question, agrees_with, outcomes_of
+from causalgan_jax.analysis.effect.adjustment.study import Population, Study
+from causalgan_jax.analysis.effect.question import Effect, Question, Vector, agrees_with, outcomes_of
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.graph.dag import Graph, ancestors
 from causalgan_jax.labels.kinds import Label
 from causalgan_jax.labels.support import FEW_ROWS
 from causalgan_jax.queries.interventions import Intervention
 
-MIN_PEOPLE = 20
+MIN_PEOPLE = 20  # with fewer, no interval is given
 
 
 def covariates_for(graph: Graph, question: Question) -> list[int] | None:
     """The labels to adjust for, with those that are held. None if no adjustment identifies the effect."""
     held = sorted(question.sides[0].held)
     given = set(question.given) - {question.treatment}
-    found = adjustment_set(graph, question.treatment, question.outcomes, [*held, *question.mediators], given)
-    return None if found is None else [*found, *held]
+    covariates = adjustment_set(graph, question.treatment, question.outcomes, [*held, *question.mediators], given)
+    return None if covariates is None else [*covariates, *held]
 
 
 def adjusted(graph: Graph, dataset: Dataset, question: Question) -> list[Effect] | None:
@@ -33,22 +33,27 @@ def adjusted(graph: Graph, dataset: Dataset, question: Question) -> list[Effect]
         return [Effect(0.0, 0.0, 0.0)] * (3 if question.mediators else 1)
     labels = dataset.labels
     table = dataset.fitted
-    others = {index: value for index, value in question.given.items() if index != treatment}
-    asked = Population(*(agrees_with(labels, given, table.codes) == 1 for given in (others, question.given)))
+    besides_treatment = {index: value for index, value in question.given.items() if index != treatment}
+    population = Population(
+        subgroup=agrees_with(labels, besides_treatment, table.codes) == 1,
+        target=agrees_with(labels, question.given, table.codes) == 1,
+    )
     needed = [treatment, *covariates, *question.mediators]
-    study = Study(labels, table, outcomes_of(labels, question, table.codes), needed, asked)
+    study = Study(labels, table, outcomes_of(labels, question, table.codes), needed, population)
     if study.people < MIN_PEOPLE or study.people_in_target < FEW_ROWS:
         return None
     observed = table.codes[study.used, treatment]
     before, after = (_mixture(labels[treatment], do, treatment, observed) for do in question.sides)
-    found = [total := study.total_effect(treatment, covariates, before, after)]
+    total = study.total_effect(treatment, covariates, before, after)
+    estimates = [total]
     if question.mediators:
         direct = study.direct_effect(treatment, covariates, question.mediators, before, after)
-        found += [direct, minus(total, direct)]
-    return [Effect(estimate.value, *study.interval(estimate)) for estimate in found]
+        estimates += [direct, total.minus(direct)]
+    return [Effect(estimate.value, *study.interval(estimate)) for estimate in estimates]
 
 
 def _mixture(label: Label, do: Intervention, index: int, observed: Vector) -> Mixture:
+    """The treatment that an intervention gives to rows whose own treatment is `observed`."""
     if index in do.functions:
         return [(1, np.asarray(do.functions[index](observed), float))]
     if index in do.distributions:
