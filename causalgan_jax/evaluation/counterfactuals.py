@@ -4,8 +4,9 @@ Within one `Samples`, a repeated or undone edit is exact by construction. So eve
 """
 
 import functools
+import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -33,7 +34,7 @@ from causalgan_jax.queries.abduction import encode
 from causalgan_jax.queries.samples import Samples
 from causalgan_jax.queries.tables import codes_of_table
 
-ROUNDS = 10
+ROUNDS = 10  # of encoding and decoding, for composition
 BINS = 10  # of a numeric label
 MIN_PHOTOS = 4
 BATCH = 256
@@ -42,7 +43,9 @@ CLD_WEIGHTS = 0.8, 0.2  # those of Melistas et al.'s code
 OfImages = Callable[[np.ndarray], ArrayLike]
 
 
-class Edit(NamedTuple):
+class RoundTrip(NamedTuple):
+    """Photographs after an edit, and after that edit is undone."""
+
     codes: CodeTable  # the counterfactual labels
     images: Pixels
     undone: Pixels  # the images, encoded afresh and given the factual labels again
@@ -78,54 +81,61 @@ def score_edits(
         `reversibility` and `change` are mean pixel distances of 255, `realism` is a Fréchet distance and `minimality`
         the counterfactual latent divergence. `attrs["originals"]` has the scores of the unedited photographs.
     """
-    names, pixels = params.graph.names, np.asarray(framed_all(params, photos))
-    chosen = [set_labels] if isinstance(set_labels, str) else names if set_labels is None else set_labels
-    indices, codes = [position(name, names) for name in chosen], _true_codes(params, table, len(pixels))
+    names = params.graph.names
+    pixels = np.asarray(framed_all(params, photos))
+    indices = _positions(set_labels, names)
+    codes = _true_codes(params, table, len(pixels))
     if not isinstance(predictors, Mapping) or not all(map(callable, predictors.values())):
         raise QueryError('predictors must map labels to functions of images, such as {"intensity": measure}.')
     readers = {position(name, names): predictor for name, predictor in predictors.items()}
-    originals = _effectiveness(params, readers, pixels, codes)
     label_key, value_key = jax.random.split(jax.random.key(0) if key is None else key)
     seed = np.asarray(jax.random.key_data(value_key)).tolist()
 
-    embed, halves = _embedding(features), np.random.default_rng(seed).permutation(len(pixels)) % 2 == 0
-    factual = embed(pixels) if embed else None
-    if factual is not None:
-        originals["realism"] = _realism(factual, factual, halves)
-    people, rows = encoded(params, pixels, codes, label_key), {}
-    first, last = composition(params, people)
+    originals = _effectiveness(params, readers, pixels, codes)
+    embed = _embedding(features)
+    if embed:
+        factual = embed(pixels)
+        in_first_half = np.random.default_rng(seed).permutation(len(pixels)) % 2 == 0
+        originals["realism"] = _realism(factual, factual, in_first_half)
+
+    people = encoded(params, pixels, codes, label_key)
+    after_one_round, after_ten_rounds = composition(params, people)
+    rows = {}
     for index in tqdm(indices, desc="Scoring edits", unit="label", delay=2, disable=None):
-        label, column = params.labels[index], codes[:, index]
-        values, old_bins, new_bins = _other_values(label, column, np.random.default_rng([*seed, index]))
+        label = params.labels[index]
+        values, old_bins, new_bins = _other_values(label, codes[:, index], np.random.default_rng([*seed, index]))
         edit = edit_and_undo(params, people, index, values)
-        rows[label.name] = _effectiveness(params, readers, edit.images, edit.codes) | {
-            "composition_1": first,
-            "composition_10": last,
+        row = _effectiveness(params, readers, edit.images, edit.codes) | {
+            "composition_1": after_one_round,
+            "composition_10": after_ten_rounds,
             "reversibility": pixel_distance(pixels, edit.undone),
             "change": pixel_distance(pixels, edit.images),
         }
-        if embed and factual is not None:
+        if embed:
             edited = embed(edit.images)
-            rows[label.name]["realism"] = _realism(factual, edited, halves)
-            rows[label.name]["minimality"] = latent_divergence(factual, edited, old_bins, new_bins)
+            row["realism"] = _realism(factual, edited, in_first_half)
+            row["minimality"] = latent_divergence(factual, edited, old_bins, new_bins)
+        rows[label.name] = row
     result = pd.DataFrame.from_dict(rows, orient="index", dtype=float).rename_axis("do")
     result.attrs["originals"] = originals
     return result
 
 
 def encoded(model: Model, photos: Pixels, codes: CodeTable | Codes, key: Array | None = None) -> Samples:
+    """`encode`, with the labels as codes and with no warnings."""
     labels = assignment(model, dict(enumerate(np.asarray(codes).T)))
     with quietly():
         return encode(model, photos, labels, key=jax.random.key(0) if key is None else key)
 
 
-def edit_and_undo(model: Model, people: Samples, index: int, values: Column) -> Edit:
+def edit_and_undo(model: Model, people: Samples, index: int, values: Column) -> RoundTrip:
     """Sets one label of encoded photographs. Every row goes through the image model, even if its labels stay."""
     codes = np.asarray(changed(model, people.replace(images=None), {index: values}).codes)
     images = np.asarray(rendering.draw_images(model, people.image_noise, codes, people.origin))
     # All labels are set back, since the noise that moved the descendants cannot be read from pixels.
     again = encoded(model, images, codes)
-    return Edit(codes, images, np.asarray(rendering.draw_images(model, again.image_noise, people.codes, again.origin)))
+    undone = np.asarray(rendering.draw_images(model, again.image_noise, people.codes, again.origin))
+    return RoundTrip(codes, images, undone)
 
 
 def composition(model: Model, people: Samples) -> tuple[float, float]:
@@ -136,7 +146,8 @@ def composition(model: Model, people: Samples) -> tuple[float, float]:
     photos = np.asarray(people.images)
     first = last = np.asarray(rendering.draw_images(model, people.image_noise, people.codes))
     for _ in range(ROUNDS - 1):
-        last = np.asarray(rendering.draw_images(model, encoded(model, last, people.codes).image_noise, people.codes))
+        latent = encoded(model, last, people.codes).image_noise
+        last = np.asarray(rendering.draw_images(model, latent, people.codes))
     return pixel_distance(photos, first), pixel_distance(photos, last)
 
 
@@ -146,18 +157,29 @@ def latent_divergence(factual: Embeddings, edited: Embeddings, old: Groups, new:
     It ranks an edit's distance from its photograph among the photograph's distances from the others. An edit should
     be nearer than photographs of the new class are, and further than those of the old one.
     """
-    moved, each = np.linalg.norm(edited - factual, axis=1), []
-    for rows in np.array_split(np.arange(len(factual)), -(-len(factual) // BATCH)):
-        for row, apart in zip(rows, cdist(factual[rows], factual), strict=True):
-            if (targets := apart[new[row] == old]).size:
-                shares = np.mean(targets <= moved[row]), np.mean(apart[old[row] == old] >= moved[row])
-                each.append(np.log(np.dot(CLD_WEIGHTS, np.exp(shares))))
-    return scores.mean_of(each)
+    edit_distances = np.linalg.norm(edited - factual, axis=1)
+    divergences = []
+    for rows in np.array_split(np.arange(len(factual)), math.ceil(len(factual) / BATCH)):
+        for row, distances in zip(rows, cdist(factual[rows], factual), strict=True):
+            to_new_class = distances[old == new[row]]
+            to_old_class = distances[old == old[row]]
+            if to_new_class.size:
+                shares = np.mean(to_new_class <= edit_distances[row]), np.mean(to_old_class >= edit_distances[row])
+                divergences.append(np.log(np.dot(CLD_WEIGHTS, np.exp(shares))))
+    return scores.mean_of(divergences)
 
 
 def pixel_distance(before: Pixels, after: Pixels) -> float:
     """The mean absolute difference, of 255."""
     return float(np.abs(np.asarray(after, np.int16) - np.asarray(before)).mean())
+
+
+def _positions(set_labels: str | Iterable[str] | None, names: Sequence[str]) -> list[int]:
+    if set_labels is None:
+        set_labels = names
+    elif isinstance(set_labels, str):
+        set_labels = [set_labels]
+    return [position(name, names) for name in set_labels]
 
 
 def _true_codes(model: Model, table: Any, n: int) -> CodeTable:
@@ -166,7 +188,8 @@ def _true_codes(model: Model, table: Any, n: int) -> CodeTable:
         raise QueryError(
             f"The table has {len(codes):,} rows for {n:,} photos: give {MIN_PHOTOS} or more, with a row for each."
         )
-    for row, index in np.argwhere(np.isnan(codes))[:1]:
+    if np.isnan(codes).any():
+        row, index = np.argwhere(np.isnan(codes))[0]
         raise QueryError(f"{model.graph.names[index]} is empty in row {row}: score photos whose labels are all known.")
     return codes
 
@@ -174,30 +197,36 @@ def _true_codes(model: Model, table: Any, n: int) -> CodeTable:
 def _other_values(label: Label, column: Column, random: np.random.Generator) -> tuple[Column, Groups, Groups]:
     """Another category, or one of the table's values from another bin. Also gives the old and the new bins."""
     pool = np.array(label.typical_codes(), np.float32)
-    pool = pool if label.discrete else np.union1d(column, pool)
-    old, bins = (binned_column(label, own, pool, BINS) for own in (column, pool))
+    if not label.discrete:
+        pool = np.union1d(column, pool)
+    old_bins = binned_column(label, column, pool, BINS)
+    pool_bins = binned_column(label, pool, pool, BINS)
     chosen = np.zeros(len(column), int)
-    for own in np.unique(old):
-        chosen[old == own] = random.choice(np.flatnonzero(bins != own), np.sum(old == own))
-    return pool[chosen], old, bins[chosen]
+    for old_bin in np.unique(old_bins):
+        in_bin = old_bins == old_bin
+        chosen[in_bin] = random.choice(np.flatnonzero(pool_bins != old_bin), in_bin.sum())
+    return pool[chosen], old_bins, pool_bins[chosen]
 
 
 def _effectiveness(model: Model, readers: Mapping[int, OfImages], pixels: Pixels, codes: CodeTable) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    """How well each predictor's reading of the images agrees with their labels."""
+    result: dict[str, Any] = {}
     for index, predictor in readers.items():
-        label, truth = model.labels[index], codes[:, index]
-        seen = _in_batches(functools.partial(_predicted_codes, label, predictor), pixels)
+        label = model.labels[index]
+        truth = codes[:, index]
+        predicted = _in_batches(functools.partial(_predicted_codes, label, predictor), pixels)
         if not label.discrete:
-            found[f"{label.name}_mae"] = float(np.abs(seen - truth).mean())
+            result[f"{label.name}_mae"] = scores.mean_absolute_error(truth, predicted)
         elif isinstance(label, Binary):
-            found[f"{label.name}_f1"] = scores.f1(label, truth, seen)[1]
+            result[f"{label.name}_f1"] = scores.f1(label, truth, predicted)[1]
         else:
-            found[f"{label.name}_accuracy"] = float(np.mean(seen == truth))
-    return found
+            result[f"{label.name}_accuracy"] = float(np.mean(predicted == truth))
+    return result
 
 
 def _predicted_codes(label: Label, predictor: OfImages, pixels: np.ndarray) -> Column:
-    values, name = np.asarray(predictor(pixels)), f"The predictor of {label.name}"
+    values = np.asarray(predictor(pixels))
+    name = f"The predictor of {label.name}"
     cure = "return one of the label's values for each image, not a probability or a logit"
     if values.shape not in ((len(pixels),), (len(pixels), 1)):
         raise QueryError(f"{name} gave the shape {values.shape} for {len(pixels)} images: {cure}.")
@@ -218,17 +247,18 @@ def _embedding(features: PathLike | OfImages | None) -> Embed | None:
         return functools.partial(dinov2.load_dinov2(os.fspath(features)).features, side=dinov2.SIDE)
 
     def embed(pixels: np.ndarray) -> Embeddings:
-        found = np.asarray(features(pixels), np.float32)
-        if found.ndim != 2 or len(found) != len(pixels):
-            raise QueryError(f"features gave the shape {found.shape} for {len(pixels)} images: return [n, dim].")
-        return found
+        embeddings = np.asarray(features(pixels), np.float32)
+        if embeddings.ndim != 2 or len(embeddings) != len(pixels):
+            raise QueryError(f"features gave the shape {embeddings.shape} for {len(pixels)} images: return [n, dim].")
+        return embeddings
 
     return functools.partial(_in_batches, embed)
 
 
-def _realism(factual: Embeddings, edited: Embeddings, halves: np.ndarray) -> float:
+def _realism(factual: Embeddings, edited: Embeddings, in_first_half: np.ndarray) -> float:
     """Each half's edits against the other half's photographs, so that no edit is compared with its own source."""
-    return float(np.mean([frechet_distance(factual[~half], edited[half]) for half in (halves, ~halves)]))
+    halves = in_first_half, ~in_first_half
+    return float(np.mean([frechet_distance(factual[~half], edited[half]) for half in halves]))
 
 
 def _in_batches(function: Callable[[np.ndarray], np.ndarray], pixels: Pixels) -> np.ndarray:

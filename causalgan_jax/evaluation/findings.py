@@ -19,6 +19,8 @@ MAX_LABELS = 40
 
 
 class Finding(NamedTuple):
+    """The result of one measure."""
+
     numbers: Any
     sheets: tuple[Sheet, ...] = ()
     private: bool = False  # whether the sheets show real images or edits of them

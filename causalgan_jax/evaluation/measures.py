@@ -27,8 +27,9 @@ from causalgan_jax.queries.questions import sample
 from causalgan_jax.training.progress import say
 
 QUICK_IMAGES = 400
-SEARCHED_FOR_EACH_IMAGE = 100
-QUICK_SEARCHED = 8192
+QUICK_SEARCHED = 8192  # training images that are searched for copies, in the quick form
+SEARCHED_FOR_EACH_IMAGE = 100  # the same in the full form, for each of its `n` images
+MIN_SHARE = 16  # images, for a measure that gets only a part of `n`
 
 
 @dataclasses.dataclass
@@ -41,11 +42,14 @@ class Evaluation:
 def measure_quickly(model: Model, dataset: Dataset, judge: Judge | None, *, flip: bool) -> Evaluation:
     """Downloads nothing, and takes seconds."""
     result = Evaluation("quick")
-    if (real := _real_images(result, model, dataset, judge)) and judge:
+    real = _real_images(result, model, dataset, judge)
+    if real and judge:
+        n = QUICK_IMAGES
         result.findings["judge"] = _describe(judge, real)
-        result.findings |= _judged(model, dataset, real, judge.read, _share(QUICK_IMAGES, 8), 5 * QUICK_IMAGES)
-        _add_nearest(result, model, real, QUICK_IMAGES, flip=flip, searched=QUICK_SEARCHED)
-        _add_variety(result, model, real, realism.references(real, thumbnails, QUICK_IMAGES)[0], None, QUICK_IMAGES)
+        result.findings |= _judged(model, dataset, real, judge.read, n=_share(n, 8), max_real=5 * n)
+        result.findings["nearest"] = _nearest(model, real, n, flip=flip, searched=QUICK_SEARCHED)
+        held_out, _ = realism.references(real, thumbnails, n)
+        result.findings["variety"] = _variety(model, real, held_out, None, n)
     more = "realism, edits, a second judge, a classifier trained on generated images and " if model.image_model else ""
     result.missing.append(f"This is the quick form: the evaluate command adds {more}the table of do against given.")
     return result
@@ -62,14 +66,16 @@ def measure_fully(
     side: int = SIDE,
     is_demo: bool = False,
 ) -> Evaluation:
+    """Every measure, from about `n` images each. `dinov2` is a hub name or a folder, and sees `side` pixels."""
     check_side(side)
     result = Evaluation("full", {"contrasts": Finding(largest_contrasts(model, withheld_in(dataset)))})
-    if not (real := _real_images(result, model, dataset, judge)) or not judge:
+    real = _real_images(result, model, dataset, judge)
+    if not real or not judge:
         return result
     say("Measuring obedience, unseen combinations and where labels act")
     result.findings["judge"] = _describe(judge, real)
-    result.findings |= _judged(model, dataset, real, judge.read, _share(n, 8), 5 * n)
-    _add_nearest(result, model, real, n, flip=flip, searched=SEARCHED_FOR_EACH_IMAGE * n)
+    result.findings |= _judged(model, dataset, real, judge.read, n=_share(n, 8), max_real=5 * n)
+    result.findings["nearest"] = _nearest(model, real, n, flip=flip, searched=SEARCHED_FOR_EACH_IMAGE * n)
     say("Training a classifier on generated images")
     result.findings["transfer"] = transfer(model, judge, real, flip=flip, max_real=5 * n)
 
@@ -87,7 +93,7 @@ def measure_fully(
         result.findings["realism"] = Finding({"features": dinov2, "side": side, **distances})
         probe = fit_probe(model.encoding, network, real, n=n, side=side)
         result.findings["second_judge"] = _second_opinion(model, dataset, real, probe, n)
-    _add_variety(result, model, real, held_out, embed, n)
+    result.findings["variety"] = _variety(model, real, held_out, embed, n)
 
     if not model.can_edit:
         result.missing.append("Editing was not measured, since the model cannot encode real images.")
@@ -106,20 +112,24 @@ def _real_images(result: Evaluation, model: Model, dataset: Dataset, judge: Judg
         result.missing.append(f"Work for each label stops at the first {MAX_LABELS} of {len(model.labels)} labels.")
     if model.image_model is None:
         result.missing.append("The run has labels only, so there are no image measures.")
-    elif judge is None:
+        return None
+    if judge is None:
         result.missing.append("No judge was trained (see evaluation.judge_steps), so there are no image measures.")
-    elif len((real := RealImages.of(dataset)).pixels) < 2 * realism.MIN_IMAGES:
+        return None
+    real = RealImages.of(dataset)
+    if len(real.pixels) < 2 * realism.MIN_IMAGES:
         result.missing.append(f"There are no image measures, which need {2 * realism.MIN_IMAGES} real images.")
-    else:
-        return real
-    return None
+        return None
+    return real
 
 
 def _describe(judge: Judge, real: RealImages) -> Finding:
     return Finding({"steps": judge.steps, "held_out_from_gan": real.has_split})
 
 
-def _judged(model: Model, dataset: Dataset, real: RealImages, read: Read, n: int, max_real: int) -> dict[str, Finding]:
+def _judged(
+    model: Model, dataset: Dataset, real: RealImages, read: Read, *, n: int, max_real: int
+) -> dict[str, Finding]:
     """The measures that rest on a judge, with `n` images for each setting."""
     return {
         "obedience": obedience(model, read, real, per_label=2 * n, max_real=max_real),
@@ -130,26 +140,25 @@ def _judged(model: Model, dataset: Dataset, real: RealImages, read: Read, n: int
 
 def _second_opinion(model: Model, dataset: Dataset, real: RealImages, probe: Probe, n: int) -> Finding:
     """The same measures by the second judge, on fewer images, since each costs a pass through DINOv2."""
-    found = _judged(model, dataset, real, probe.read, _share(n, 32), _share(n, 2))
-    numbers = {"training_images": probe.images, **{name: finding.numbers for name, finding in found.items()}}
+    findings = _judged(model, dataset, real, probe.read, n=_share(n, 32), max_real=_share(n, 2))
+    numbers = {"training_images": probe.images, **{name: finding.numbers for name, finding in findings.items()}}
     if model.can_edit:
         trials = edit_each_label(model, probe.read, real, _share(n, 32))
         numbers["editing"] = {"labels": {name: trial.numbers for name, trial in trials.items()}}
     return Finding(numbers)
 
 
-def _add_nearest(result: Evaluation, model: Model, real: RealImages, n: int, *, flip: bool, searched: int) -> None:
+def _nearest(model: Model, real: RealImages, n: int, *, flip: bool, searched: int) -> Finding:
     generated = np.asarray(sample(model, n=_share(n, 8), key=jax.random.key(5)).images)
-    result.findings["nearest"] = nearest_training_images(generated, real, flip=flip, max_searched=searched)
+    return nearest_training_images(generated, real, flip=flip, max_searched=searched)
 
 
-def _add_variety(
-    result: Evaluation, model: Model, real: RealImages, reference: realism.Reference, dinov2: Embed | None, n: int
-) -> None:
-    found = variety(model, real, reference, dinov2 or thumbnails, pairs=_share(n, 16))
+def _variety(model: Model, real: RealImages, reference: realism.Reference, dinov2: Embed | None, n: int) -> Finding:
+    finding = variety(model, real, reference, dinov2 or thumbnails, pairs=_share(n, 16))
     space = "DINOv2 features" if dinov2 else "pixels"
-    result.findings["variety"] = found._replace(numbers={"space": space, **found.numbers})
+    return finding._replace(numbers={"space": space, **finding.numbers})
 
 
 def _share(n: int, parts: int) -> int:
-    return max(n // parts, 16)
+    """A part of `n`, for a measure that is repeated for each label or is costly."""
+    return max(n // parts, MIN_SHARE)

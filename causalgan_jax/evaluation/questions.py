@@ -18,7 +18,7 @@ from causalgan_jax.queries.interventions import Intervention
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.queries.samples import Samples
 
-POOL = 4096
+POOL = 4096  # samples that are drawn for rejection sampling
 
 Setting = Mapping[int, Any]  # a label's position -> one code, or one for each individual
 
@@ -37,20 +37,27 @@ def observed(model: Model, setting: Setting, n: int, *, seed: int, images: bool 
     pool = jax.device_get(sample(model, n=POOL, key=label_key, images=False))
     agreeing = np.flatnonzero((pool.codes[:, list(setting)] == list(setting.values())).all(1))
     if len(agreeing) >= n:
-        return rendering.with_images(model, pool[agreeing[:n]], image_key) if images else pool[agreeing[:n]]
+        samples = pool[agreeing[:n]]
+        return rendering.with_images(model, samples, image_key) if images else samples
     with quietly(), contextlib.suppress(QueryError):
         return sample(model, given=assignment(model, setting), n=n, key=jax.random.key(seed), images=images)
     return None
 
 
 def changed(model: Model, samples: Samples, setting: Setting) -> Samples:
+    """The counterfactuals of these samples under do(setting)."""
     with quietly():
-        return replayed(model, samples, Intervention.read(model, assignment(model, setting)), jax.random.key(0))
+        do = Intervention.read(model, assignment(model, setting))
+        return replayed(model, samples, do, jax.random.key(0))
 
 
 def assignment(model: Model, setting: Setting) -> dict[str, Any]:
     """The setting as a user would give it."""
-    return {model.labels[i].name: model.labels[i].values(np.asarray(code)).tolist() for i, code in setting.items()}
+    values = {}
+    for index, code in setting.items():
+        label = model.labels[index]
+        values[label.name] = label.values(np.asarray(code)).tolist()
+    return values
 
 
 @contextlib.contextmanager
@@ -64,6 +71,5 @@ def another_value(label: Label, codes: Column) -> Column:
     """For each code, one of the label's typical values other than the nearest."""
     typical_codes = np.array(label.typical_codes(), np.float32)
     nearest = np.abs(codes[:, None] - typical_codes).argmin(1)
-    return typical_codes[
-        (nearest + np.random.default_rng(0).integers(1, len(typical_codes), len(codes))) % len(typical_codes)
-    ]
+    offsets = np.random.default_rng(0).integers(1, len(typical_codes), len(codes))
+    return typical_codes[(nearest + offsets) % len(typical_codes)]

@@ -10,14 +10,15 @@ import pandas as pd
 
 from causalgan_jax.data.dataset import Dataset, observed_rows
 from causalgan_jax.evaluation.findings import Numbers
-from causalgan_jax.evaluation.graph_fit.cells import CodeTable, Column, Groups
+from causalgan_jax.evaluation.graph_fit.cells import CodeTable, Column
 from causalgan_jax.labels.kinds import Label
+from causalgan_jax.labels.people import People, people_of
 from causalgan_jax.labels.support import FEW_ROWS
 
 Withheld = Sequence[Collection[float]]  # for each label, some of its typical codes
 
 
-def withheld_codes(label: Label, column: Column, people: Groups) -> list[float]:
+def withheld_codes(label: Label, column: Column, people: People) -> list[float]:
     """The rare categories, and enough others that their rates do not follow by subtraction.
 
     A number is withheld whole if it is known for only a few people. `people` says whose each row is.
@@ -30,14 +31,15 @@ def withheld_codes(label: Label, column: Column, people: Groups) -> list[float]:
     rare = int(np.sum(counts < FEW_ROWS))
     if not rare:
         return []
-    order = np.argsort(counts, kind="stable")
-    enough_people = int(np.searchsorted(counts[order].cumsum(), FEW_ROWS)) + 1
-    return sorted(map(float, order[: max(rare, 2, enough_people)]))
+    rarest_first = np.argsort(counts, kind="stable")
+    # At least two categories are withheld, and as many as together have FEW_ROWS people.
+    enough = int(np.searchsorted(counts[rarest_first].cumsum(), FEW_ROWS)) + 1
+    return sorted(map(float, rarest_first[: max(rare, 2, enough)]))
 
 
 def withheld_in(dataset: Dataset) -> Withheld:
     codes, groups, _ = dataset.fitted
-    people = np.arange(len(codes)) if groups is None else groups
+    people = people_of(groups, len(codes))
     return [withheld_codes(label, column, people) for label, column in zip(dataset.labels, codes.T, strict=True)]
 
 
@@ -48,9 +50,13 @@ def highest_shown(label: Label, withheld: Collection[float]) -> float | None:
 
 def shown_codes(dataset: Dataset) -> CodeTable:
     """The table's observations, with a gap in place of each withheld value."""
-    codes = dataset.codes[observed_rows(np.ones(len(dataset.codes), bool), dataset.weights, dataset.weighting)]
+    every_row = np.ones(len(dataset.codes), bool)
+    codes = dataset.codes[observed_rows(every_row, dataset.weights, dataset.weighting)]
     for label, column, withheld in zip(dataset.labels, codes.T, withheld_in(dataset), strict=True):
-        column[np.isin(column, list(withheld)) if label.discrete else bool(withheld)] = np.nan
+        if label.discrete:
+            column[np.isin(column, list(withheld))] = np.nan
+        elif withheld:
+            column[:] = np.nan
     return codes
 
 
@@ -60,20 +66,18 @@ def withhold(metrics: Numbers, labels: Sequence[Label]) -> Numbers:
     by_name = {label.name: label for label in labels}
 
     def without_rare(name: str, entry: Numbers, keys: Sequence[str]) -> Numbers:
-        label, codes = by_name[name], marginals[name]["withheld"]
-        hidden = set(map(label.text, codes)) if label.discrete else {"mean", "spread"} if codes else set()
-        return entry | {
-            key: {value: rate for value, rate in entry[key].items() if value not in hidden}
-            for key in keys
-            if key in entry
-        }
+        hidden = _hidden_keys(by_name[name], marginals[name]["withheld"])
+        entry = dict(entry)
+        for key in entry.keys() & keys:
+            entry[key] = {value: rate for value, rate in entry[key].items() if value not in hidden}
+        return entry
 
     shown = {}
     for name, entry in marginals.items():
         shown[name] = without_rare(name, entry, ("data", "model", "model_where_known"))
         shown[name]["withheld"] = len(entry["withheld"])
         if entry["withheld"]:
-            shown[name].pop("histogram", None)  # a bar less its neighbour's rate would be the rare one's
+            shown[name].pop("histogram", None)  # subtracting the shown rates from its bars would give the rare ones
     metrics = metrics | {"graph_check": metrics["graph_check"] | {"marginals": shown}}
     if "contrasts" in metrics:
         contrasts = [without_rare(entry["label"], entry, ("do", "given")) for entry in metrics["contrasts"]]
@@ -81,8 +85,15 @@ def withhold(metrics: Numbers, labels: Sequence[Label]) -> Numbers:
     return _without_small_counts(metrics)
 
 
+def _hidden_keys(label: Label, withheld: Collection[float]) -> set[str]:
+    """The entries of a label's marginal distribution that are left out."""
+    if label.discrete:
+        return {label.text(code) for code in withheld}
+    return {"mean", "spread"} if withheld else set()
+
+
 def _without_small_counts(metrics: Numbers) -> Numbers:
-    """A combination that the data lacks has no row or a few, and which of the two is not told."""
+    """Hides whether a combination that the data lacks has no row at all, or a few."""
     if "second_judge" in metrics:
         metrics = metrics | {"second_judge": _without_small_counts(metrics["second_judge"])}
     if "unseen" not in metrics:

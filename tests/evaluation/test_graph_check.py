@@ -12,7 +12,7 @@ from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.data.tables.weights import Weighting
 from causalgan_jax.evaluation.graph_fit import label_fit
-from causalgan_jax.evaluation.graph_fit.cells import groups
+from causalgan_jax.evaluation.graph_fit.cells import group_numbers
 from causalgan_jax.evaluation.graph_fit.check import check_fit, check_graph
 from causalgan_jax.evaluation.graph_fit.independences import check_independences
 from causalgan_jax.evaluation.graph_fit.marginals import Weighted, largest_gap
@@ -82,7 +82,7 @@ def test_the_counted_fit_is_the_product_of_conditional_rates():
 def test_rows_wider_than_a_machine_word_are_grouped_exactly():
     rows = np.ones((4, 200), int)
     rows[1, 0] = rows[2, 199] = 0
-    assert groups(rows.T, 4).tolist() == [0, 1, 2, 0]
+    assert group_numbers(rows.T, 4).tolist() == [0, 1, 2, 0]
 
 
 def test_sampling_noise_is_the_distance_of_a_sample_from_its_source():
@@ -151,13 +151,15 @@ def test_the_check_takes_one_row_of_each_group_among_the_fitted_rows():
     a, b = np.random.default_rng(1).integers(2, size=(2, 200))
     patient = np.arange(5000) // 25
     graph, labels, codes = table("a, b", a=a[patient], b=np.where(patient < 100, b[patient], a[patient]))
-    model, fitted = uniform_model(graph, labels, codes), np.arange(2500)
+    model = uniform_model(graph, labels, codes)
+    last_half = patient >= 100
 
-    def check(rows, groups):
-        return check_fit(model, Dataset(labels, codes, None, "", {}, groups=groups), rows)
+    def check(held_out, groups):
+        return check_fit(model, Dataset(labels, codes, None, "", {}, held_out=held_out, groups=groups))
 
-    assert check(fitted, None)["contradicted"] and check(np.arange(5000), patient)["contradicted"]
-    found = check(fitted, patient)
+    assert check(last_half, groups=None)["contradicted"]
+    assert check(held_out=None, groups=patient)["contradicted"]
+    found = check(last_half, patient)
     assert (found["contradicted"], found["rows"], found["groups"]) == ([], 2500, 100)
     assert found["marginals"]["a"]["data"]["1"] == pytest.approx(a[:100].mean())
 
@@ -228,7 +230,7 @@ def test_a_label_that_goes_missing_by_its_cause_is_not_said_to_differ(tiny_model
 def weighted_check(a, b, weights, kind):
     graph, labels, codes = table("a, b", a=np.array(a), b=np.array(b))
     dataset = Dataset(labels, codes, None, "", {}, weights=np.array(weights, float), weighting=Weighting("w", kind))
-    return check_fit(uniform_model(graph, labels, codes), dataset, dataset.fitted_rows), summarise(graph, dataset)
+    return check_fit(uniform_model(graph, labels, codes), dataset), summarise(graph, dataset)
 
 
 def test_counts_are_checked_as_so_many_rows():

@@ -25,26 +25,29 @@ def binned(labels: tuple[Label, ...], codes: CodeTable, like: CodeTable) -> Cell
 
 
 def binned_column(label: Label, column: Column, like: Column, bins: int = BINS) -> Groups:
+    """`binned`, for one label."""
     return column.astype(np.int64) if label.discrete else np.searchsorted(_edges(like, bins), column)
 
 
-def groups(columns: Iterable[Int[np.ndarray, " rows"]], rows: int) -> Groups:
+def group_numbers(columns: Iterable[Int[np.ndarray, " rows"]], rows: int) -> Groups:
     """Numbers from 0 that are equal exactly where all the columns are."""
-    numbers, bound = np.zeros(rows, np.int64), 1
+    numbers = np.zeros(rows, np.int64)
+    bound = 1  # all numbers are below this
     for column in columns:
         size = int(column.max()) + 1
-        if bound * size >= 2**63:
+        if bound * size >= 2**63:  # renumber before they overflow
             numbers, distinct = pd.factorize(numbers)
             bound = len(distinct)
             if bound == rows:
                 break
-        numbers, bound = numbers * size + column, bound * size
+        numbers = numbers * size + column
+        bound *= size
     return pd.factorize(numbers)[0]
 
 
 def _edges(column: Column, bins: int) -> Float[np.ndarray, " edges"]:
-    # Halfway to the next value, since a model spreads a much repeated value to both sides of it.
+    """Each lies halfway from a quantile to the next value, since a model spreads a repeated value to both sides."""
     distinct = np.unique(column)
-    below = np.searchsorted(distinct, np.quantile(column, np.arange(1, bins) / bins, method="lower"))
-    below = np.unique(np.minimum(below, len(distinct) - 2))
+    quantiles = np.quantile(column, np.arange(1, bins) / bins, method="lower")
+    below = np.unique(np.minimum(np.searchsorted(distinct, quantiles), len(distinct) - 2))
     return (distinct[below].astype(np.float64) + distinct[below + 1]) / 2

@@ -11,23 +11,24 @@ from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import warn
 from causalgan_jax.evaluation.findings import Numbers
 from causalgan_jax.evaluation.graph_fit import label_fit
-from causalgan_jax.evaluation.graph_fit.cells import CodeTable, Groups, binned
+from causalgan_jax.evaluation.graph_fit.cells import CodeTable, binned
 from causalgan_jax.evaluation.graph_fit.independences import check_independences
 from causalgan_jax.evaluation.graph_fit.marginals import Weighted, distance, histogram, largest_gap, marginal
 from causalgan_jax.evaluation.withholding import withheld_codes
+from causalgan_jax.labels.people import People, effective_size, people_of, renumbered
 from causalgan_jax.model.definition import Model
 
 MAX_VALUES = 2**21  # a larger table is checked on a random part of its rows
-MAX_LISTED = 20
-SPARSE_NOISE = 0.1
-PREDICTED_ROWS = 4096
+MAX_LISTED = 20  # contradicted claims
+SPARSE_NOISE = 0.1  # a table is sparse if sampling alone gives a larger total variation distance
+PREDICTED_ROWS = 4096  # for the model's distribution of a label among the rows that record it
 
 Rows = Int[np.ndarray, " some"]
 
 
 class _Table(NamedTuple):
     codes: CodeTable  # NaN where a value is not known
-    people: Groups  # whose each row is
+    people: People  # numbered from 0
     weights: label_fit.Weights
 
     def one_row_each(self, rows: Rows) -> Rows:
@@ -38,18 +39,17 @@ class _Table(NamedTuple):
         return np.sort(shuffled[np.unique(self.people[shuffled], return_index=True)[1]])
 
     def column(self, index: int, rows: Rows) -> Weighted:
-        """Its size is Kish's effective one, with each person's rows taken together."""
-        totals = np.bincount(self.people[rows], self.weights[rows])
-        return Weighted(self.codes[rows, index], self.weights[rows], float(totals.sum() ** 2 / np.sum(totals**2)))
+        """A label's distribution in these rows. For its effective size, each person's rows are taken together."""
+        person_weights = np.bincount(self.people[rows], self.weights[rows])
+        return Weighted(self.codes[rows, index], self.weights[rows], effective_size(person_weights))
 
 
-def check_fit(model: Model, dataset: Dataset, rows: Rows) -> Numbers:
-    """Checks the graph and the controller against the `rows` that it was fitted to, and warns of a poor shape."""
-    groups = None if dataset.groups is None else dataset.groups[rows]
-    check = check_graph(
-        model, dataset.codes[rows], filled=dataset.filled[rows], groups=groups, weights=dataset.sampling_weights(rows)
-    )
-    if differing := [name for name, entry in check["marginals"].items() if entry["differs"] and "histogram" in entry]:
+def check_fit(model: Model, dataset: Dataset, _rows: object = None) -> Numbers:
+    """Checks the graph and the controller against the rows that it was fitted to, and warns of a poor shape."""
+    codes, groups, weights = dataset.fitted
+    check = check_graph(model, codes, filled=dataset.filled[dataset.fitted_rows], groups=groups, weights=weights)
+    differing = [name for name, entry in check["marginals"].items() if entry["differs"] and "histogram" in entry]
+    if differing:
         warn(
             f"The model's distribution of {', '.join(differing[:8])} differs from the data's by more than "
             f"sampling explains: see the report."
@@ -62,7 +62,7 @@ def check_graph(
     codes: CodeTable,
     *,
     filled: CodeTable | None = None,
-    groups: Groups | None = None,
+    groups: People | None = None,
     weights: label_fit.Weights | None = None,
 ) -> Numbers:
     """Each label is judged on the rows in which it is known.
@@ -70,20 +70,20 @@ def check_graph(
     The checks of several labels together use `filled`, which is the table with its gaps drawn from the model.
     `weights` are sampling weights.
     """
-    people = np.arange(len(codes)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    people = renumbered(people_of(groups, len(codes)))
     table = _Table(codes, people, np.ones(len(codes)) if weights is None else weights)
-    count = int(people.max()) + 1
-    part = (codes if filled is None else filled)[_random_sample(table)]
-    cells = binned(model.labels, part, part)
+    people_count = int(people.max()) + 1
+    checked = (codes if filled is None else filled)[_random_sample(table)]
+    cells = binned(model.labels, checked, like=checked)
     noise = label_fit.sampling_noise(cells)
-    verdict = check_independences(model.graph, model.labels, part)
+    verdict = check_independences(model.graph, model.labels, checked)
     return {
         "rows": len(codes),
-        "rows_checked": len(part),
-        "groups": count if count < len(codes) else None,
+        "rows_checked": len(checked),
+        "groups": people_count if people_count < len(codes) else None,
         "weighted": weights is not None,
         "filled_share": float(np.isnan(codes).mean()),
-        "total_variation": label_fit.total_variation(model, part),
+        "total_variation": label_fit.total_variation(model, checked),
         "counted_total_variation": (
             label_fit.counted_total_variation(model.graph, cells) if _survives_binning(model) else None
         ),
@@ -108,33 +108,33 @@ def _random_sample(table: _Table) -> Rows:
     random = np.random.default_rng(1)
     weights = table.weights[rows]
     rows = rows[random.random(len(rows)) < weights / weights.max()]
-    most = MAX_VALUES // table.codes.shape[1]
-    return random.choice(rows, most, replace=False) if len(rows) > most else rows
+    max_rows = MAX_VALUES // table.codes.shape[1]
+    return random.choice(rows, max_rows, replace=False) if len(rows) > max_rows else rows
 
 
 def _marginals(model: Model, table: _Table) -> Numbers:
     drawn, probabilities = label_fit.model_table(model)
     size = math.inf if label_fit.is_enumerable(model) else len(drawn)
-    found = {}
+    entries = {}
     for index, label in enumerate(model.labels):
         known = np.flatnonzero(~np.isnan(table.codes[:, index]))
         data = table.column(index, known)
         fitted = Weighted(drawn[:, index], probabilities, size)
         entry = {"kind": label.kind, "data": marginal(label, data), "model": marginal(label, fitted)}
-        # A label may go missing by the values of others. Its known rows then differ from the whole, and rightly so.
+        # If other labels decide where this one is missing, its known rows are expected to differ from the whole.
         if len(known) < len(table.codes) and largest_gap(label, data, fitted).differs:
             fitted = _predicted(model, table, index, known)
             entry["model_where_known"] = marginal(label, fitted)
-        people = table.codes[table.one_row_each(known), index]
-        found[label.name] = entry | {
+        one_code_each = table.codes[table.one_row_each(known), index]
+        entries[label.name] = entry | {
             "known_rows": len(known),
-            "known_people": len(people),
+            "known_people": len(one_code_each),
             "distance": distance(label, data, fitted),
             "withheld": withheld_codes(label, table.codes[:, index], table.people),
             **largest_gap(label, data, fitted)._asdict(),
-            **histogram(label, data, fitted, people),
+            **histogram(label, data, fitted, one_code_each),
         }
-    return found
+    return entries
 
 
 def _predicted(model: Model, table: _Table, index: int, rows: Rows) -> Weighted:
@@ -147,11 +147,11 @@ def _predicted(model: Model, table: _Table, index: int, rows: Rows) -> Weighted:
 
 def _held_out(model: Model) -> Numbers:
     """For each label with causes, the cross-validation of its mechanism, or None if its fit had none."""
-    return {
-        name: score and score._asdict()
-        for name, parents, score in zip(model.graph.names, model.graph.parents, model.controller.held_out, strict=False)
-        if parents
-    }
+    scores = {}
+    for name, parents, score in zip(model.graph.names, model.graph.parents, model.controller.held_out, strict=False):
+        if parents:
+            scores[name] = None if score is None else score._asdict()
+    return scores
 
 
 def _survives_binning(model: Model) -> bool:

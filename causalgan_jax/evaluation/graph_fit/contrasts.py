@@ -10,30 +10,33 @@ from causalgan_jax.model.definition import Model
 
 SAMPLES = 2**14
 MIN_DISTANCE = 0.03  # about five standard errors
-MAX_LISTED = 3
+MAX_LISTED = 3  # for each label that is set
 
 
 def largest_contrasts(model: Model, withheld: Withheld) -> list[Numbers]:
     """Each label is taken at the highest of its typical values that may be shown."""
     entries = []
     for index, label in enumerate(model.labels[:MAX_LABELS]):
-        if (code := highest_shown(label, withheld[index])) is None:
+        code = highest_shown(label, withheld[index])
+        if code is None:
             continue
-        if (seen := observed(model, {index: code}, SAMPLES, seed=2, images=False)) is None:
+        conditioned = observed(model, {index: code}, SAMPLES, seed=2, images=False)
+        if conditioned is None:
             continue
-        done = imposed(model, {index: code}, SAMPLES, seed=1, images=False)
-        under_do = [Weighted.evenly(column) for column in np.asarray(done.codes).T]
-        given = [Weighted.evenly(column) for column in np.asarray(seen.codes).T]
-        distances = list(map(distance, model.labels, under_do, given))
-        entries += [
-            {
-                "setting": f"{label.name}={label.text(code)}",
-                "label": model.labels[other].name,
-                "kind": model.labels[other].kind,
-                "do": marginal(model.labels[other], under_do[other]),
-                "given": marginal(model.labels[other], given[other]),
-            }
-            for other in np.argsort(distances)[::-1][:MAX_LISTED]
-            if distances[other] >= MIN_DISTANCE
-        ]
+        intervened = imposed(model, {index: code}, SAMPLES, seed=1, images=False)
+        do = [Weighted.evenly(column) for column in np.asarray(intervened.codes).T]
+        given = [Weighted.evenly(column) for column in np.asarray(conditioned.codes).T]
+        distances = list(map(distance, model.labels, do, given))
+        largest = np.argsort(distances)[::-1][:MAX_LISTED]
+        for other in largest:
+            if distances[other] >= MIN_DISTANCE:
+                entries.append(
+                    {
+                        "setting": f"{label.name}={label.text(code)}",
+                        "label": model.labels[other].name,
+                        "kind": model.labels[other].kind,
+                        "do": marginal(model.labels[other], do[other]),
+                        "given": marginal(model.labels[other], given[other]),
+                    }
+                )
     return entries

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.chunks import in_chunks
 from causalgan_jax.controller.model.network import Controller
-from causalgan_jax.evaluation.graph_fit.cells import Cells, CodeTable, Groups, binned, groups
+from causalgan_jax.evaluation.graph_fit.cells import Cells, CodeTable, binned, group_numbers
 from causalgan_jax.evaluation.questions import assignment, quietly
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.support import distinct_rows
@@ -18,8 +18,10 @@ from causalgan_jax.queries.questions import probability, sample
 from causalgan_jax.stage import Tree
 
 CHUNK = 256
-MAX_COMBINATIONS, MAX_CONFOUNDED = 2**14, 2**7
-MAX_SAMPLES, MAX_SAMPLED_VALUES = 2**16, 2**21
+MAX_COMBINATIONS = 2**14  # with more, the model's distribution is sampled
+MAX_CONFOUNDED = 2**7  # the same with hidden causes, which are summed out for one combination at a time
+MAX_SAMPLES = 2**16
+MAX_SAMPLED_VALUES = 2**21  # samples times labels
 
 Weights = Float[np.ndarray, " rows"]
 
@@ -29,18 +31,22 @@ def total_variation(model: Model, codes: CodeTable) -> float:
 
     It is exact for discrete labels. Continuous ones are binned, and the model's share of a cell is then sampled.
     """
-    if is_enumerable(model) or (all(label.discrete for label in model.labels) and not model.graph.confounders):
+    all_discrete = all(label.discrete for label in model.labels)
+    if is_enumerable(model) or (all_discrete and not model.graph.confounders):
         rows, counts = distinct_rows(codes)
-        return _shortfall(counts, model_probabilities(model, rows))
+        return _total_variation(counts, model_probabilities(model, rows))
     drawn, weights = model_table(model)
-    cells = groups(binned(model.labels, np.concatenate([codes, drawn]), codes).T, len(codes) + len(drawn))
-    return distance_between(cells[: len(codes)], cells[len(codes) :], weights)
+    both = binned(model.labels, np.concatenate([codes, drawn]), like=codes)
+    cells = group_numbers(both.T, len(both))
+    counts = np.bincount(cells[: len(codes)], minlength=cells.max() + 1)
+    probabilities = np.bincount(cells[len(codes) :], weights, minlength=cells.max() + 1)
+    return _total_variation(counts, probabilities)
 
 
 def counted_total_variation(graph: Graph, cells: Cells) -> float:
     """The distance of the counted fit from the table that it was counted on."""
     rows, counts = distinct_rows(cells)
-    return _shortfall(counts, counted_probabilities(graph, cells, rows))
+    return _total_variation(counts, counted_probabilities(graph, cells, rows))
 
 
 def counted_probabilities(graph: Graph, table: Cells | CodeTable, rows: Cells | CodeTable) -> Weights:
@@ -50,15 +56,20 @@ def counted_probabilities(graph: Graph, table: Cells | CodeTable, rows: Cells | 
     none, among all.
     """
     columns = np.concatenate([table, rows]).T.astype(np.int64, order="C")
-    probabilities = np.ones(len(rows))
 
     def count(numbers: np.ndarray) -> np.ndarray:
-        return np.bincount(numbers[: len(table)], minlength=numbers.max() + 1)[numbers[len(table) :]]
+        """For each of `rows`, how many of the table's rows have the same number."""
+        counts = np.bincount(numbers[: len(table)], minlength=numbers.max() + 1)
+        return counts[numbers[len(table) :]]
 
+    probabilities = np.ones(len(rows))
     for column, parents in zip(columns, graph.screens, strict=True):
-        family = groups((columns[parent] for parent in parents), len(column))
-        alike, agreeing = count(family), count(groups([family, column], len(column)))
-        probabilities *= np.where(alike > 0, agreeing / np.maximum(alike, 1), count(column) / len(table))
+        setting = group_numbers((columns[parent] for parent in parents), len(column))
+        with_parents = count(setting)
+        with_parents_and_value = count(group_numbers([setting, column], len(column)))
+        conditional = with_parents_and_value / np.maximum(with_parents, 1)
+        marginal = count(column) / len(table)
+        probabilities *= np.where(with_parents > 0, conditional, marginal)
     return probabilities
 
 
@@ -77,7 +88,8 @@ def model_table(model: Model) -> tuple[CodeTable, Weights]:
         rows = np.stack(grids, axis=-1).reshape(-1, len(grids)).astype(np.float32)
         return rows, model_probabilities(model, rows)
     n = min(MAX_SAMPLES, MAX_SAMPLED_VALUES // len(model.labels))
-    return np.asarray(sample(model, n=n, key=jax.random.key(0), images=False).codes), np.full(n, 1 / n)
+    samples = sample(model, n=n, key=jax.random.key(0), images=False)
+    return np.asarray(samples.codes), np.full(n, 1 / n)
 
 
 def is_enumerable(model: Model) -> bool:
@@ -87,19 +99,13 @@ def is_enumerable(model: Model) -> bool:
 
 def sampling_noise(cells: Cells) -> float:
     """The expected total variation distance between a table of this size and the distribution behind it."""
-    counts = np.bincount(groups(cells.T, len(cells)))
+    counts = np.bincount(group_numbers(cells.T, len(cells)))
     return float(np.sqrt(counts * (1 - counts / len(cells)) / math.tau).sum() / len(cells))
 
 
-def _shortfall(counts: np.ndarray, probabilities: Weights) -> float:
-    """The total variation distance. Both distributions sum to one, so it needs only the cells that the data has."""
+def _total_variation(counts: np.ndarray, probabilities: Weights) -> float:
+    """Both distributions sum to one, so the distance needs only the cells that the data has."""
     return float(np.maximum(counts / counts.sum() - probabilities, 0).sum())
-
-
-def distance_between(own: Groups, theirs: Groups, weights: Weights) -> float:
-    """The total variation distance between a column of cells and a weighted one."""
-    size = max(own.max(), theirs.max()) + 1
-    return _shortfall(np.bincount(own, minlength=size), np.bincount(theirs, weights, minlength=size))
 
 
 def _summed_out(model: Model, row: Float[np.ndarray, " labels"]) -> float:

@@ -24,11 +24,13 @@ def frechet_distance(a: Embeddings, b: Embeddings) -> float:
 def frechet_between(
     mean_a: np.ndarray, covariance_a: np.ndarray, mean_b: np.ndarray, covariance_b: np.ndarray
 ) -> float:
-    root_a, root_b = _root(covariance_a), _root(covariance_b)
+    root_a = _root(covariance_a)
+    root_b = _root(covariance_b)
     # These singular values sum to tr (A B)^(1/2), and stay real when a covariance is singular.
-    overlap = np.linalg.norm(root_a.T @ root_b, "nuc")
-    spread = np.sum(root_a**2) + np.sum(root_b**2) - 2 * overlap
-    return max(float(np.sum((mean_a - mean_b) ** 2) + spread), 0.0)
+    cross_trace = np.linalg.norm(root_a.T @ root_b, "nuc")
+    covariance_term = np.sum(root_a**2) + np.sum(root_b**2) - 2 * cross_trace
+    mean_term = np.sum((mean_a - mean_b) ** 2)
+    return max(float(mean_term + covariance_term), 0.0)
 
 
 def kernel_distance(a: Embeddings, b: Embeddings) -> float:
@@ -61,7 +63,8 @@ def nearest(queries: Embeddings, pool: Embeddings) -> tuple[Int[np.ndarray, " n"
 
 def _checked(a: Embeddings, b: Embeddings, *, at_least: int) -> tuple[Embeddings, Embeddings]:
     """Both sets in float64: every distance here is a small difference of large sums."""
-    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    a = np.asarray(a, np.float64)
+    b = np.asarray(b, np.float64)
     if a.ndim != 2 or a.shape[1:] != b.shape[1:]:
         raise DataError(f"Features of shapes {a.shape} and {b.shape} do not match; pass two [n, dim] arrays.")
     if min(len(a), len(b)) < at_least:
@@ -104,7 +107,7 @@ def _squared_distances(queries: Embeddings, pool: Embeddings) -> Iterator[Float[
 
 
 def _share_among(points: Embeddings, members: Embeddings, k: int) -> float:
-    # Each member is its own neighbour number 0. The copy lets go of the block.
+    # Each member is its own neighbour number 0. Without the copy, a view would keep the whole block in memory.
     squared_radii = np.concatenate(
         [np.partition(block, k, axis=1)[:, k].copy() for block in _squared_distances(members, members)]
     )

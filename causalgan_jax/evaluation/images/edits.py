@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 
 from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.data import demo
@@ -23,6 +24,8 @@ MAX_SHEETS = 12
 
 
 class Trial(NamedTuple):
+    """The edits of one label: which real images were edited, the results, and their scores."""
+
     places: Places
     edited: Pixels
     numbers: Numbers
@@ -32,17 +35,19 @@ def editing(
     model: Model, read: Read, real: RealImages, *, n: int, features: tuple[Embed, Reference] | None = None
 ) -> Finding:
     """Edits up to `n` held-out images for each label. Pixel distances are mean absolute ones, in levels of 255."""
-    trials, places = edit_each_label(model, read, real, n), real.held_out[:n]
-    each = {name: trial.numbers for name, trial in trials.items()}
-    first, last = composition(model, encoded(model, real.pixels[places], _labels_of(real, read, places)))
+    trials = edit_each_label(model, read, real, n)
+    by_label = {name: trial.numbers for name, trial in trials.items()}
+    places = real.held_out[:n]
+    people = encoded(model, real.pixels[places], _labels_of(real, read, places))
+    after_one_round, after_ten_rounds = composition(model, people)
     numbers = {
-        "likeness": first,
-        "composition_1": first,
-        "composition_10": last,
-        "reversibility": scores.mean_of([entry["reversibility"] for entry in each.values()]),
-        "others_changed": scores.mean_of([entry["others_changed"] for entry in each.values()]),
+        "likeness": after_one_round,
+        "composition_1": after_one_round,
+        "composition_10": after_ten_rounds,
+        "reversibility": scores.mean_of([entry["reversibility"] for entry in by_label.values()]),
+        "others_changed": scores.mean_of([entry["others_changed"] for entry in by_label.values()]),
         "realism": _realism(list(trials.values()), real, *features, 2 * n) if features else None,
-        "labels": each,
+        "labels": by_label,
     }
     sheets = [
         [("real", real.pixels[trial.places[:SHOWN]]), (f"with {name} changed", trial.edited[:SHOWN])]
@@ -56,34 +61,44 @@ def edit_each_label(model: Model, read: Read, real: RealImages, n: int) -> dict[
 
 
 def _trial(model: Model, read: Read, real: RealImages, index: int, n: int) -> Trial:
-    label, labelled = model.labels[index], real.held_out[real.is_known(real.held_out)[:, index]]
+    label = model.labels[index]
+    labelled = real.held_out[real.is_known(real.held_out)[:, index]]
     places = balanced_choice(label, real.codes[:, index], labelled if len(labelled) else real.held_out, n)
-    photos, before = real.pixels[places], _labels_of(real, read, places)
+    photos = real.pixels[places]
+    before = _labels_of(real, read, places)
     people = encoded(model, photos, before)
     after, edited, undone = edit_and_undo(model, people, index, another_value(label, before[:, index]))
-    seen_before, seen_after = read(photos), read(edited)
+    seen_before = read(photos)
+    seen_after = read(edited)
 
-    def share_unlike(expected: CodeTable, cells: np.ndarray) -> float | None:
-        agreeing = [scores.agrees(own, expected[:, i], seen_after[:, i]) for i, own in enumerate(model.labels)]
-        cells = cells & (np.arange(len(model.labels)) != index)
-        return float(np.mean(~np.stack(agreeing, 1)[cells])) if cells.any() else None
-
-    new, old = (after[:, index], seen_after[:, index]), (before[:, index], seen_before[:, index])
-    measure, effectiveness = scores.f1(label, *new)
-    skills = scores.beside_real(label, new, old)
+    in_edits = after[:, index], seen_after[:, index]
+    in_photos = before[:, index], seen_before[:, index]
+    measure, effectiveness = scores.f1(label, *in_edits)
+    skills = scores.beside_real(label, in_edits, in_photos)
+    is_other_label = np.arange(len(model.labels)) != index
     numbers = {
         "images": len(places),
         "measure": measure,
         "edited": effectiveness,
-        "real": scores.f1(label, *old)[1],
+        "real": scores.f1(label, *in_photos)[1],
         "skill": skills["skill"],
         "skill_real": skills["skill_real"],
-        "descendants_missed": share_unlike(after, after != before),
-        "others_changed": share_unlike(seen_before, after == before),
+        "descendants_missed": _share_unlike(model, after, seen_after, is_other_label & (after != before)),
+        "others_changed": _share_unlike(model, seen_before, seen_after, is_other_label & (after == before)),
         "change": pixel_distance(photos, edited),
         "reversibility": pixel_distance(photos, undone),
     }
     return Trial(places, edited, numbers)
+
+
+def _share_unlike(
+    model: Model, expected: CodeTable, seen: CodeTable, cells: Bool[np.ndarray, "rows labels"]
+) -> float | None:
+    """The share of these cells in which the judge does not see the expected value."""
+    if not cells.any():
+        return None
+    agrees = [scores.agrees(label, expected[:, index], seen[:, index]) for index, label in enumerate(model.labels)]
+    return float(np.mean(~np.stack(agrees, axis=1)[cells]))
 
 
 def _labels_of(real: RealImages, read: Read, places: Places) -> CodeTable:
@@ -93,7 +108,7 @@ def _labels_of(real: RealImages, read: Read, places: Places) -> CodeTable:
 
 
 def _realism(trials: list[Trial], real: RealImages, embed: Embed, reference: Reference, n: int) -> Numbers | None:
-    """One edit of each photograph, with the photographs themselves as the floor."""
+    """One edit of each photograph, with the score of the photographs themselves as the baseline."""
     places = np.concatenate([trial.places for trial in trials])
     order = np.random.default_rng(0).permutation(len(places))
     chosen = order[~pd.Series(places[order]).duplicated().to_numpy()][:n]
@@ -115,15 +130,22 @@ def true_counterfactuals(model: Model, *, n: int) -> Finding:
     """On the demo, whose drawing code gives the true counterfactual: each edit's distance from it."""
     side = photo_format(model)["size"]
     labels, looks = demo.demo_people(n, seed=demo.SEED + 1)
-    names = [list(labels)[position(name, list(labels))] for name in model.graph.names]
-    people = encoded(model, demo.draw_faces(labels, looks, side), np.stack([labels[name] for name in names], axis=1))
-    each, sheets = {}, []
+    demo_names = list(labels)
+    names = [demo_names[position(name, demo_names)] for name in model.graph.names]
+    codes = np.stack([labels[name] for name in names], axis=1)
+    people = encoded(model, demo.draw_faces(labels, looks, side), codes)
+    photos = np.asarray(people.images)
+    by_label = {}
+    sheet = []
     for index, name in enumerate(names):
-        edit = changed(model, people, {index: 1 - labels[name]})
-        drawn = demo.draw_faces(labels | dict(zip(names, np.asarray(edit.codes).T, strict=True)), looks, side)
-        truth, rows = np.asarray(framed_all(model, drawn)), [np.asarray(s.images) for s in (people, edit)]
-        untouched, edited = (pixel_distance(row, truth) for row in rows)
-        each[model.graph.names[index]] = {"edited": edited, "untouched": untouched}
-        triples = np.stack([*rows, truth], axis=1)[: SHOWN // 3]
-        sheets.append((name, triples.reshape(-1, *truth.shape[1:])))
-    return Finding({"images": n, "labels": each}, (sheets,))
+        counterfactuals = changed(model, people, {index: 1 - labels[name]})
+        edited = np.asarray(counterfactuals.images)
+        new_labels = dict(zip(names, np.asarray(counterfactuals.codes).T, strict=True))
+        truth = np.asarray(framed_all(model, demo.draw_faces(labels | new_labels, looks, side)))
+        by_label[model.graph.names[index]] = {
+            "edited": pixel_distance(edited, truth),
+            "untouched": pixel_distance(photos, truth),
+        }
+        triples = np.stack([photos, edited, truth], axis=1)[: SHOWN // 3]
+        sheet.append((name, triples.reshape(-1, *truth.shape[1:])))
+    return Finding({"images": n, "labels": by_label}, (sheet,))

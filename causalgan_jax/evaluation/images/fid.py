@@ -40,20 +40,26 @@ class Moments:
 def fid_scores(model: Model, images: Images, network: Inception, *, n: int) -> Numbers:
     """`n` generated images against as many training images, or all that there are."""
     training = np.random.default_rng(0).permutation(np.flatnonzero(~images.held_out))[:n]
-    real, generated, kernel = Moments(), Moments(), []
+    real = Moments()
+    generated = Moments()
+    block_kids = []
+    block_sizes = []
     for start in tqdm(range(0, n, BLOCK), desc="FID", unit="block", delay=2, disable=None):
-        key = jax.random.fold_in(jax.random.key(8), start)
-        generated.add(drawn := network.features(np.asarray(sample(model, n=min(BLOCK, n - start), key=key).images)))
-        if len(places := np.sort(training[start : start + BLOCK])):
-            real.add(seen := network.features(images.pixels[places]))
+        samples = sample(model, n=min(BLOCK, n - start), key=jax.random.fold_in(jax.random.key(8), start))
+        generated_features = network.features(np.asarray(samples.images))
+        generated.add(generated_features)
+        places = np.sort(training[start : start + BLOCK])
+        if len(places) > 0:
+            real_features = network.features(images.pixels[places])
+            real.add(real_features)
         if len(places) > 1:
-            kernel.append((kernel_distance(seen, drawn), len(places)))
-    distances, sizes = zip(*kernel, strict=True) if kernel else ((), ())
+            block_kids.append(kernel_distance(real_features, generated_features))
+            block_sizes.append(len(places))
     return {
         "weights": network.source,
         "original_weights": network.is_original,
         "generated_images": n,
         "real_images": real.count,
-        "fid": frechet_between(*real.result(), *generated.result()) if kernel else None,
-        "kid": float(np.average(distances, weights=sizes)) if kernel else None,
+        "fid": frechet_between(*real.result(), *generated.result()) if block_kids else None,
+        "kid": float(np.average(block_kids, weights=block_sizes)) if block_kids else None,
     }

@@ -9,10 +9,11 @@ from jaxtyping import Bool, Float, Int
 from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import DataError
+from causalgan_jax.labels.people import folds_of, renumbered
 
-THUMBNAIL = 16
+THUMBNAIL = 16  # pixels on a side
 
-Places = Int[np.ndarray, " n"]
+Places = Int[np.ndarray, " n"]  # positions among the real images
 
 
 class RealImages(NamedTuple):
@@ -43,12 +44,8 @@ def with_held_out(dataset: Dataset) -> Dataset:
     assert images is not None
     if images.held_out.any():
         return dataset
-    groups = (
-        np.arange(len(images.rows))
-        if dataset.groups is None
-        else np.unique(dataset.groups[images.rows], return_inverse=True)[1]
-    )
-    tenth = (np.random.default_rng(0).permutation(groups.max() + 1) % 10 == 1)[groups]
+    people = np.arange(len(images.rows)) if dataset.groups is None else renumbered(dataset.groups[images.rows])
+    tenth = folds_of(people, 10) == 1
     if not tenth.any() and dataset.groups is not None:
         raise DataError("All images are of one group, so none can be held out: check data.group.")
     return dataclasses.replace(dataset, images=dataclasses.replace(images, held_out=tenth))
@@ -59,6 +56,7 @@ def thumbnails(pixels: Pixels) -> Float[np.ndarray, "n dim"]:
     count, side, _, channels = pixels.shape
     block = max(side // THUMBNAIL, 1)
     small = side // block
-    rows = pixels[:, : small * block, : small * block].reshape(count, small, block, -1).sum(2, dtype=np.float32)
-    columns = rows.reshape(count, small, small, block, channels)
-    return np.einsum("nyxbc->nyxc", columns).reshape(count, -1) / (block**2 * small * channels**0.5)
+    cropped = pixels[:, : small * block, : small * block]
+    summed_down = cropped.reshape(count, small, block, -1).sum(2, dtype=np.float32)
+    sums = np.einsum("nyxbc->nyxc", summed_down.reshape(count, small, small, block, channels))
+    return sums.reshape(count, -1) / (block**2 * small * channels**0.5)

@@ -19,10 +19,11 @@ class Reference(NamedTuple):
 
 
 def references(real: RealImages, embed: Embed, n: int) -> tuple[Reference, Reference]:
-    """Two sets of one size that share no image: held-out ones as far as they reach, and training ones."""
+    """Two sets of one size that share no image: held-out ones, topped up if they are too few, and training ones."""
     order = np.concatenate([real.held_out, real.training])
     count = min(n, len(order) // 2)
-    first, second = order[:count], order[::-1][:count]
+    first = order[:count]
+    second = order[::-1][:count]
     return Reference(first, embed(real.pixels[first])), Reference(second, embed(real.pixels[second]))
 
 

@@ -20,7 +20,8 @@ from causalgan_jax.stage import Batch, Metrics, Pmean, Stage, Tree, apply_gradie
 CHUNK = 64
 # Strong regularisation and masked tiles keep the judge off correlated features, such as hair for a mustache.
 WEIGHT_DECAY = 1.0
-HIDDEN_SHARE, TILES = 0.25, 4  # in training, this share of TILES x TILES tiles is greyed out
+TILES = 4  # along each side of a picture
+HIDDEN_SHARE = 0.25  # of the tiles, which are greyed out in training
 
 
 class Classifier(nn.Module):
@@ -50,21 +51,23 @@ def judge_stage(
     classifier: Classifier, encoding: Encoding, offsets: Offsets, *, steps: int, flip: bool, pmean: Pmean
 ) -> Stage:
     """The offsets supply what the other labels say about each, so the network learns only what the image adds."""
-    optimizer = optax.adamw(optax.warmup_cosine_decay_schedule(0, 3e-3, steps // 20, steps), weight_decay=WEIGHT_DECAY)
-    form = classifier.architecture
+    schedule = optax.warmup_cosine_decay_schedule(0, 3e-3, warmup_steps=steps // 20, decay_steps=steps)
+    optimizer = optax.adamw(schedule, weight_decay=WEIGHT_DECAY)
 
     def init(key: Array) -> Tree:
-        return {
-            "judge": train_state(classifier.init(key, jnp.zeros((1, form.size, form.size, form.channels))), optimizer)
-        }
+        size = classifier.architecture.size
+        blank = jnp.zeros((1, size, size, classifier.architecture.channels))
+        return {"judge": train_state(classifier.init(key, blank), optimizer)}
 
     def loss(params: Tree, photos: Pictures, batch: Batch) -> Array:
-        logits = jnp.asarray(classifier.apply(params, photos)) + batch.frozen(batch.data["codes"])
-        return encoding.known_nll(logits, batch.data)
+        from_image = jnp.asarray(classifier.apply(params, photos))
+        from_other_labels = batch.frozen(batch.data["codes"])
+        return encoding.known_nll(from_image + from_other_labels, batch.data)
 
     def step(state: Tree, batch: Batch) -> tuple[Tree, Metrics]:
         photos = to_pictures(batch.data["pixels"])
-        photos = flip_some(photos, stream(batch.keys, 0)) if flip else photos
+        if flip:
+            photos = flip_some(photos, stream(batch.keys, 0))
         photos = _mask_tiles(photos, stream(batch.keys, 1))
         nll, grads = jax.value_and_grad(loss)(state["judge"]["params"], photos, batch)
         return {"judge": apply_gradients(state["judge"], pmean(grads), optimizer)}, {"labels": nll}

@@ -4,9 +4,7 @@ import dataclasses
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import pandas as pd
 from jaxtyping import Array, Float
 
@@ -17,11 +15,11 @@ from causalgan_jax.evaluation.images.real_images import RealImages
 from causalgan_jax.labels.balance import balanced_rows
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.labels.encoding import Encoding
-from causalgan_jax.stage import Tree, apply_gradients, train_state
+from causalgan_jax.labels.logistic import Coefficients, fit_logistic
 
-GRID = 4
+GRID = 4  # the patch tokens are averaged over so many cells along each side
 MAX_IMAGES = 3000
-STEPS, RIDGE = 300, 0.005
+RIDGE = 0.005
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,24 +44,24 @@ def fit_probe(encoding: Encoding, network: Dinov2, real: RealImages, *, n: int, 
     # Images with rare values are chosen more often, by their labels alone.
     repeated = np.random.default_rng(0).permutation(balanced_rows(encoding.labels, real.codes[real.training]))
     places = real.training[pd.unique(repeated)[: min(n, MAX_IMAGES)]]
-    features, codes = embed(real.pixels[places]), real.codes[places]
-    mean, scale = features.mean(0), features.std(0).clip(1e-6) * features.shape[1] ** 0.5
+    codes = real.codes[places]
     offsets = fit_offsets(encoding, codes)(codes)
-    weights, bias = jax.device_get(_fit(encoding, (features - mean) / scale, offsets, codes, real.is_known(places)))
-    weights = weights / scale[:, None]
-    return Probe(encoding, embed, weights, bias - mean @ weights, len(places))
+    features = embed(real.pixels[places])
+    mean = features.mean(0)
+    scale = features.std(0).clip(1e-6) * features.shape[1] ** 0.5
+    fitted = jax.device_get(_fit(encoding, (features - mean) / scale, offsets, codes, real.is_known(places)))
+    # The standardisation is folded into the weights and the bias.
+    weights = fitted["weights"] / scale[:, None]
+    bias = fitted["bias"] - mean @ weights
+    return Probe(encoding, embed, weights, bias, len(places))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _fit(encoding: Encoding, rows: Float[Array, "n dim"], offsets: Array, codes: Array, known: Array) -> Tree:
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.1, STEPS))
+def _fit(
+    encoding: Encoding, features: Float[Array, "n dim"], offsets: Array, codes: Array, known: Array
+) -> Coefficients:
+    def nll(params: Coefficients) -> Array:
+        logits = features @ params["weights"] + params["bias"] + offsets
+        return (encoding.nll(logits, codes) * known).sum()
 
-    def loss(params: Tree) -> Array:
-        weights, bias = params
-        return (encoding.nll(rows @ weights + bias + offsets, codes) * known).sum() + RIDGE * jnp.square(weights).sum()
-
-    def step(_: int, state: Tree) -> Tree:
-        return apply_gradients(state, jax.grad(loss)(state["params"]), optimizer)
-
-    start = jnp.zeros((rows.shape[1], encoding.width)), jnp.zeros((1, encoding.width))
-    return jax.lax.fori_loop(0, STEPS, step, train_state(start, optimizer))["params"]
+    return fit_logistic(nll, features.shape[1], encoding.width, ridge=RIDGE, learning_rate=0.1)

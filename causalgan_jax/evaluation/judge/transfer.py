@@ -4,8 +4,10 @@ A mark that only fools a judge teaches a classifier nothing about real images, s
 """
 
 import dataclasses
+import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from causalgan_jax.arrays.shapes import Pixels
@@ -20,40 +22,49 @@ from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
 from causalgan_jax.stage import Batch, Tree, keys_for
 
-MAX_BYTES = 2**30
-BLOCK = 1024
+MAX_BYTES = 2**30  # of generated images, which are kept in memory
+BLOCK = 1024  # images that are drawn at once
 
 
 def transfer(model: Model, judge: Judge, real: RealImages, *, flip: bool, max_real: int) -> Finding:
     """Trains the judge's network again, with each training image replaced by one generated for its labels."""
-    codes = real.codes[real.training[: min(judge.steps * BATCH_SIZE, MAX_BYTES // real.pixels[0].nbytes)]]
+    count = min(judge.steps * BATCH_SIZE, MAX_BYTES // real.pixels[0].nbytes)
+    codes = real.codes[real.training[:count]]
     pixels = np.empty((len(codes), *real.pixels.shape[1:]), np.uint8)
-    for rows in np.array_split(np.arange(len(codes)), -(-len(codes) // BLOCK)):
+    for rows in np.array_split(np.arange(len(codes)), math.ceil(len(codes) / BLOCK)):
         latent = rendering.draw_latents(model, jax.random.key(9), rows)
         pixels[rows] = rendering.draw_images(model, latent, codes[rows])
+    student = _trained_on(pixels, codes, judge, flip)
+
     held_out = real.held_out[:max_real]
-    truth, known = real.codes[held_out], real.is_known(held_out)
-    seen = [own.read(real.pixels[held_out]) for own in (_trained_on(pixels, codes, judge, flip), judge)]
-    each = {}
+    seen_by_student = student.read(real.pixels[held_out])
+    seen_by_judge = judge.read(real.pixels[held_out])
+    is_known = real.is_known(held_out)
+    by_label = {}
     for index, label in enumerate(model.labels[:MAX_LABELS]):
-        rows = known[:, index]
-        each[label.name] = scores.beside_real(label, *((truth[rows, index], own[rows, index]) for own in seen))
+        known = is_known[:, index]
+        truth = real.codes[held_out[known], index]
+        by_label[label.name] = scores.beside_real(
+            label, generated=(truth, seen_by_student[known, index]), real=(truth, seen_by_judge[known, index])
+        )
     counts = {"generated_images": len(codes), "training_images": len(real.training), "real_images": len(held_out)}
-    return Finding({**counts, "labels": each})
+    return Finding({**counts, "labels": by_label})
 
 
 def _trained_on(pixels: Pixels, codes: CodeTable, like: Judge, flip: bool) -> Judge:
     """On one device, since the first host evaluates alone."""
-    offsets, random = fit_offsets(like.encoding, codes), np.random.default_rng(0)
+    offsets = fit_offsets(like.encoding, codes)
     stage = judge_stage(like.classifier, like.encoding, offsets, steps=like.steps, flip=flip, pmean=lambda tree: tree)
 
     @jax.jit
     def step(state: Tree, number: jax.Array, data: dict[str, jax.Array], frozen: Tree) -> Tree:
-        places = jax.numpy.arange(BATCH_SIZE)
+        places = jnp.arange(BATCH_SIZE)
         keys = keys_for(jax.random.fold_in(jax.random.key(1), number), places)
         return stage.step(state, Batch(number, places, keys, data, frozen))[0]
 
-    state, known = jax.jit(stage.init)(jax.random.key(0)), np.ones((BATCH_SIZE, codes.shape[1]), np.float32)
+    state = jax.jit(stage.init)(jax.random.key(0))
+    known = np.ones((BATCH_SIZE, codes.shape[1]), np.float32)
+    random = np.random.default_rng(0)
     for number in range(like.steps):
         rows = random.integers(len(codes), size=BATCH_SIZE)
         state = step(state, number, {"pixels": pixels[rows], "codes": codes[rows], "known": known}, stage.frozen)
