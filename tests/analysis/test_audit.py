@@ -35,7 +35,9 @@ def stripes(shades, labels, strength=1.0, tint=0.0):
 class Stripes(cg.ImageModel):
     strength: float = 1.0
     tint: float = 0.0
-    labels, shape, jittable = ("a", "b", "c"), (8, 8, 1), False
+    labels = ("a", "b", "c")
+    shape = (8, 8, 1)
+    jittable = False
 
     def sample_latent(self, weights, keys):
         return np.asarray(jax.random.key_data(keys))[:, 0] / 2**32 - 0.5
@@ -75,13 +77,13 @@ def test_the_paths_and_subgroups_have_their_closed_forms():
         return (0.25 + 0.5 * (column(images, 2) > 0)) * column(images, 0) + column(images, 1)
 
     moved = np.diff([cg.probability(CONTROLLER, {"b": 1}, do={"a": a}) for a in (0, 1)])[0]
-    found = cg.audit(model(), classifier, "a", by="c")
-    assert found.index.names[0] == "c" and found.n.sum() == 3 * 1024 and abs(moved) > 0.1
-    np.testing.assert_allclose(found.change.xs("direct", level=1), [0.25, 0.75], atol=0.01)
-    np.testing.assert_allclose(found.change.xs("indirect", level=1), moved, atol=0.06)
-    people = found.individuals
+    result = cg.audit(model(), classifier, "a", by="c")
+    assert result.index.names[0] == "c" and result.n.sum() == 3 * 1024 and abs(moved) > 0.1
+    np.testing.assert_allclose(result.change.xs("direct", level=1), [0.25, 0.75], atol=0.01)
+    np.testing.assert_allclose(result.change.xs("indirect", level=1), moved, atol=0.06)
+    people = result.individuals
     np.testing.assert_allclose(people.score_direct - people.score_before, 0.25 + 0.5 * people.c, atol=0.01)
-    for world, samples in found.pairs([700, 3]).items():
+    for world, samples in result.pairs([700, 3]).items():
         np.testing.assert_array_equal(classifier(np.asarray(samples.images)), people[f"score_{world}"][[700, 3]])
 
 
@@ -103,12 +105,12 @@ HEADS = {
 
 @pytest.mark.parametrize(("head", "output"), HEADS.values(), ids=HEADS)
 def test_every_usual_head_gives_the_same_decisions(head, output):
-    found = cg.audit(model(), lambda images: head(logit(images)), "a", output=output, n=256)
-    pairs = found.pairs(slice(None))
+    result = cg.audit(model(), lambda images: head(logit(images)), "a", output=output, n=256)
+    pairs = result.pairs(slice(None))
     for world, samples in pairs.items():
-        np.testing.assert_array_equal(found.individuals[f"decision_{world}"], logit(np.asarray(samples.images)) > 0)
-    assert found.flipped_low["direct"] < 0.6 < found.flipped_high["direct"]
-    assert found.flipped["direct"] == pytest.approx(0.6, abs=0.08)
+        np.testing.assert_array_equal(result.individuals[f"decision_{world}"], logit(np.asarray(samples.images)) > 0)
+    assert result.flipped_low["direct"] < 0.6 < result.flipped_high["direct"]
+    assert result.flipped["direct"] == pytest.approx(0.6, abs=0.08)
 
 
 def test_a_score_with_no_threshold_is_not_cleared():
@@ -151,11 +153,11 @@ def test_spill_is_measured_for_a_local_label_and_unknown_for_a_broad_one():
 def test_the_generators_error_is_measured_on_photographs_beside_the_sampling_interval():
     """The label moves the logit by 6, and these generators draw 60% and 10% of that."""
     for strength in (0.6, 0.1):
-        own = model(strength=strength)
-        found = cg.audit(own, logit, "a", samples=cg.encode(own, *photographs(256))).loc["direct"]
-        assert (found.low, found.high) == pytest.approx((6 * strength,) * 2, abs=0.1)
-        assert 4.5 < found.observed_low < 6 < found.observed_high < 7.5
-        assert found.error_low < 6 * strength - 6 < found.error_high < 0
+        weak = model(strength=strength)
+        result = cg.audit(weak, logit, "a", samples=cg.encode(weak, *photographs(256))).loc["direct"]
+        assert (result.low, result.high) == pytest.approx((6 * strength,) * 2, abs=0.1)
+        assert 4.5 < result.observed_low < 6 < result.observed_high < 7.5
+        assert result.error_low < 6 * strength - 6 < result.error_high < 0
     with pytest.warns(cg.CausalGanWarning, match="cannot clear a classifier"):
         assert "error" not in cg.audit(model(strength=0.1), logit, "a", n=256)
 
@@ -183,20 +185,22 @@ def test_with_one_large_patient_the_observed_change_has_an_interval_that_covers(
 def test_a_value_that_one_patient_alone_has_gives_no_observed_change_and_says_why():
     pixels, labels = photographs(60)
     groups = np.where(labels.a == 1, -1, np.arange(60))
-    found = cg.audit(model(), logit, "a", samples=cg.encode(model(), pixels, labels), groups=groups)
-    assert np.isnan(found.observed["direct"]) and "at most one person" in found.attrs["limits"]
-    assert np.isfinite(found[["low", "high"]]).all(axis=None)
+    result = cg.audit(model(), logit, "a", samples=cg.encode(model(), pixels, labels), groups=groups)
+    assert np.isnan(result.observed["direct"]) and "at most one person" in result.attrs["limits"]
+    assert np.isfinite(result[["low", "high"]]).all(axis=None)
 
 
 def test_copies_of_one_patient_do_not_narrow_the_interval_of_flips():
     flips = np.arange(100) < 30
-    once, repeated = flip_interval(flips, np.arange(100)), flip_interval(np.tile(flips, 5), np.arange(500) % 100)
+    once = flip_interval(flips, np.arange(100))
+    repeated = flip_interval(np.tile(flips, 5), np.arange(500) % 100)
     assert repeated == pytest.approx(once)
     assert flip_interval(np.zeros(100, bool), np.arange(100)) == pytest.approx((0, 1 - 0.025**0.01))
 
 
 def test_the_classifier_gets_photographs_at_their_own_sizes(tmp_path):
-    (pixels, labels), shapes = photographs(20), set()
+    pixels, labels = photographs(20)
+    shapes = set()
     paths = [tmp_path / f"{number}.png" for number in range(20)]
     for number, path in enumerate(paths):
         Image.fromarray(pixels[number, ..., 0]).resize((24 + 8 * (number % 3 == 0),) * 2, 0).save(path)
@@ -205,10 +209,10 @@ def test_the_classifier_gets_photographs_at_their_own_sizes(tmp_path):
         shapes.add(images.shape[1:])
         return column(images, 0)
 
-    found = cg.audit(model(), classifier, "a", samples=cg.encode(model(), paths, labels, key=KEY))
+    result = cg.audit(model(), classifier, "a", samples=cg.encode(model(), paths, labels, key=KEY))
     assert shapes == {(24, 24, 1), (32, 32, 1)}
-    assert found.change["direct"] == pytest.approx(1, abs=0.15)
-    assert found.individuals.source.tolist() == list(map(str, paths))
+    assert result.change["direct"] == pytest.approx(1, abs=0.15)
+    assert result.individuals.source.tolist() == list(map(str, paths))
 
 
 def test_the_command_writes_what_the_function_finds(tmp_path, monkeypatch, capsys):
@@ -217,7 +221,8 @@ def test_the_command_writes_what_the_function_finds(tmp_path, monkeypatch, capsy
     cg.save(model(), "model")
     words = f"audit --workdir=model --image_model={__name__}:Stripes --classifier={__name__}:logit --label=a=1,0"
     assert main(shlex.split(f"{words} --by=c --n=256 --out=found")) == 0
-    written, expected = pd.read_csv("found/audit.csv"), cg.audit(model(), logit, "a", by="c", n=256)
+    written = pd.read_csv("found/audit.csv")
+    expected = cg.audit(model(), logit, "a", by="c", n=256)
     np.testing.assert_allclose(written.change[written.path == "direct"], -expected.change.xs("direct", level=1))
     assert len(pd.read_csv("found/individuals.csv")) == 256 and (tmp_path / "found/pairs.png").exists()
     assert main(shlex.split(f"{words} --out=found")) == 1 and "is not empty" in capsys.readouterr().err
@@ -259,8 +264,8 @@ def test_patients_are_taken_from_the_table_or_the_paths_or_the_run(tmp_path, mon
     dataset = Dataset(CONTROLLER.labels, np.float32(labels), images, "", {}, groups=patients)
     monkeypatch.setattr("causalgan_jax.pipeline.run_dataset", lambda _: dataset)
     results = [
-        cg.audit(model(), logit, "a", samples=cg.encode(model(), photos, own), threshold=99)
-        for photos, own in ((pixels, table), (paths, labels))
+        cg.audit(model(), logit, "a", samples=cg.encode(model(), photos, known), threshold=99)
+        for photos, known in ((pixels, table), (paths, labels))
     ]
     words = f"audit --workdir=model --image_model={__name__}:Stripes --classifier={__name__}:logit --label=a"
     for out, flags in enumerate(("--image=photos.zip --table=t.csv", "--image=.", "--held_out")):
@@ -275,7 +280,9 @@ def test_the_command_holds_few_photographs_at_once(tmp_path, monkeypatch):
     cg.save(model(), "model")
     for number, photo in enumerate(photographs(20)[0]):
         Image.fromarray(photo[..., 0]).resize((32, 32), 0).save(f"{number}.png")
-    opened, held, batches = [], [], []
+    opened = []
+    held = []
+    batches = []
 
     def watched(*arguments):
         held.append(sum(photo() is not None for photo in opened))

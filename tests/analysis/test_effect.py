@@ -29,8 +29,10 @@ def trial(n, seed=0, effect=0.2):
 
 def back_door(table):
     """The formula on the counts, and its standard error."""
-    cells, shares = table.groupby(["old", "drug"]).cured, table.old.value_counts(normalize=True).sort_index()
-    means, variances = cells.mean().unstack(), (cells.var() / cells.size()).unstack()
+    cells = table.groupby(["old", "drug"]).cured
+    shares = table.old.value_counts(normalize=True).sort_index()
+    means = cells.mean().unstack()
+    variances = (cells.var() / cells.size()).unstack()
     return shares @ (means[True] - means[False]), (shares**2 @ variances.sum(axis=1)) ** 0.5
 
 
@@ -55,13 +57,15 @@ CELLS |= {(1, 0, 0): 80, (1, 0, 1): 20, (1, 1, 0): 120, (1, 1, 1): 280}
 
 
 def test_an_effect_has_the_back_door_formulas_value_and_width_on_the_training_patients(tmp_path, capsys):
-    patients, held_out = trial(1000), trial(500, seed=1, effect=-0.2).set_axis(range(1000, 1500))
+    patients = trial(1000)
+    held_out = trial(500, seed=1, effect=-0.2).set_axis(range(1000, 1500))
     table = pd.concat([patients.assign(split="train")] * 4 + [held_out.assign(split="test")])
     table = table.rename_axis("patient").reset_index()
     model = fitted(table, TRIAL, tmp_path / "run", group="patient")
-    found, (value, error) = cg.effect(model, {"cured": 1}, {"drug": (0, 1)}, labels=table), back_door(patients)
-    assert found.value == pytest.approx(value, abs=0.1 * error)
-    assert (found.low, found.high) == pytest.approx((value - 2 * error, value + 2 * error), abs=0.2 * error)
+    result = cg.effect(model, {"cured": 1}, {"drug": (0, 1)}, labels=table)
+    (value, error) = back_door(patients)
+    assert result.value == pytest.approx(value, abs=0.1 * error)
+    assert (result.low, result.high) == pytest.approx((value - 2 * error, value + 2 * error), abs=0.2 * error)
     again = cg.with_graph(model, TRIAL, table)
     assert cg.effect(again, "cured", {"drug": (0, 1)}).value == pytest.approx(value, abs=0.5 * error)
     young = patients[~patients.old].groupby("drug").cured.mean()
@@ -83,9 +87,9 @@ def test_under_a_linear_law_the_interval_is_that_of_least_squares():
     design = np.c_[t, a, b, np.ones(800)]
     coefficients, squares = np.linalg.lstsq(design, table.y)[:2]
     error = (squares[0] / 796 * np.linalg.inv(design.T @ design)[0, 0]) ** 0.5
-    found = from_table(table, "a -> t -> y <- a, b -> y")
-    assert found.value == pytest.approx(coefficients[0], abs=0.25 * error)
-    assert found.high - found.low == pytest.approx(2 * 1.96 * error, rel=0.12)
+    result = from_table(table, "a -> t -> y <- a, b -> y")
+    assert result.value == pytest.approx(coefficients[0], abs=0.25 * error)
+    assert result.high - result.low == pytest.approx(2 * 1.96 * error, rel=0.12)
 
 
 def test_confounding_that_no_straight_line_removes_is_adjusted_for():
@@ -94,14 +98,14 @@ def test_confounding_that_no_straight_line_removes_is_adjusted_for():
     t = 1 * (np.abs(a) - 1 + 0.5 * rng.logistic(size=2000) > 0)
     table = pd.DataFrame({"a": a, "t": t, "y": t + 3 * np.abs(a) + noise})
     assert np.linalg.lstsq(np.c_[t, a, np.ones(2000)], table.y)[0][0] > 2
-    found = from_table(table, "a -> t -> y <- a")
-    assert 0.75 < found.low < 1 < found.high < 1.25
+    result = from_table(table, "a -> t -> y <- a")
+    assert 0.75 < result.low < 1 < result.high < 1.25
 
 
 def test_an_arm_without_events_is_not_taken_for_certain():
     table = pd.DataFrame({"t": [1] * 15 + [0] * 985, "y": [0] * 920 + [1] * 80})
-    found = from_table(table, "t -> y")
-    assert found.value == pytest.approx(-80 / 985, abs=1e-4) and found.low < found.value < 0 < found.high < 0.15
+    result = from_table(table, "t -> y")
+    assert result.value == pytest.approx(-80 / 985, abs=1e-4) and result.low < result.value < 0 < result.high < 0.15
 
 
 def test_a_confounder_that_is_missing_for_high_outcomes_leaves_no_bias():
@@ -110,8 +114,9 @@ def test_a_confounder_that_is_missing_for_high_outcomes_leaves_no_bias():
     t = 1 * (a + rng.logistic(size=6000) > 0)
     y = 2 * t + a + 2 * noise
     table = pd.DataFrame({"a": np.where(y - 3 + rng.logistic(size=6000) * 2 > 0, np.nan, a), "t": t, "y": y})
-    complete, found = from_table(table.dropna(), "a -> t -> y <- a"), from_table(table, "a -> t -> y <- a")
-    assert complete.value < found.value and found.low < 2 < found.high < 2.3
+    complete = from_table(table.dropna(), "a -> t -> y <- a")
+    result = from_table(table, "a -> t -> y <- a")
+    assert complete.value < result.value and result.low < 2 < result.high < 2.3
 
 
 def test_each_of_many_sites_is_adjusted_for():
@@ -120,24 +125,24 @@ def test_each_of_many_sites_is_adjusted_for():
     first, second = np.divmod(np.arange(3200) % 16, 4)
     table = pd.DataFrame({"a": site, "t": first <= 2 * (site % 2), "y": second <= 2 * (site % 2)})
     assert table.groupby("t").y.mean().diff().iloc[1] == pytest.approx(0.25)
-    found = from_table(table, CONFOUNDED, [Categorical("a", tuple(range(200)))])
-    assert found.value == pytest.approx(0, abs=0.002) and found.high - found.low < 0.09
+    result = from_table(table, CONFOUNDED, [Categorical("a", tuple(range(200)))])
+    assert result.value == pytest.approx(0, abs=0.002) and result.high - result.low < 0.09
 
 
 def test_any_two_of_many_sites_can_be_compared():
     site = np.repeat(np.arange(200), 50)
     table = pd.DataFrame({"t": site, "y": np.arange(10_000) % 50 < np.where(site == 190, 35, 15)})
-    found = from_table(table, "t -> y", [Categorical("t", tuple(range(200)))], values=(150, 190))
-    assert found.value == pytest.approx(0.4, abs=1e-4)
-    assert found.high - found.low == pytest.approx(2 * 1.96 * (2 * 0.21 / 50) ** 0.5, rel=0.1)
+    result = from_table(table, "t -> y", [Categorical("t", tuple(range(200)))], values=(150, 190))
+    assert result.value == pytest.approx(0.4, abs=1e-4)
+    assert result.high - result.low == pytest.approx(2 * 1.96 * (2 * 0.21 / 50) ** 0.5, rel=0.1)
 
 
 def test_the_effect_on_the_treated_averages_the_strata_over_them():
     table = from_cells(CELLS)
     model = fitted(table, CONFOUNDED)
     for labels, error in ((table, 0.005), (None, 0.02)):
-        found = [cg.effect(model, "y", {"t": (0, 1)}, given, labels).value for given in ({"t": 1}, {"t": 0}, None)]
-        assert found == pytest.approx([0.42, 0.18, 0.3], abs=error)
+        result = [cg.effect(model, "y", {"t": (0, 1)}, given, labels).value for given in ({"t": 1}, {"t": 0}, None)]
+        assert result == pytest.approx([0.42, 0.18, 0.3], abs=error)
     with pytest.raises(cg.QueryError, match="y is an effect of t"):
         cg.effect(model, "y", {"t": (0, 1)}, {"t": 1, "y": 1})
     with pytest.raises(cg.QueryError, match="back-door"):
@@ -154,9 +159,9 @@ def test_sampling_weights_move_the_effect_and_add_no_people():
     table["pweight"] = np.where(table.a, 100, 900)
     cells = table.groupby(["a", "t"]).y
     error = (np.square([0.9, 0.1]) @ (cells.var() / cells.size()).groupby("a").sum()) ** 0.5
-    found = from_table(table, CONFOUNDED, weight="pweight")
-    assert found.value == pytest.approx(0.9 * 0.1 + 0.1 * 0.5, abs=0.1 * error)
-    assert found.high - found.low == pytest.approx(2 * 1.96 * error, rel=0.1)
+    result = from_table(table, CONFOUNDED, weight="pweight")
+    assert result.value == pytest.approx(0.9 * 0.1 + 0.1 * 0.5, abs=0.1 * error)
+    assert result.high - result.low == pytest.approx(2 * 1.96 * error, rel=0.1)
 
 
 def test_with_a_table_the_controllers_independent_draws_raise_no_alarm():
@@ -171,8 +176,8 @@ def test_with_a_table_the_controllers_independent_draws_raise_no_alarm():
 def test_a_trial_with_many_covariates_needs_no_match_for_each_row():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.integers(2, size=(300, 9)), columns=list("abcdefghy")).assign(t=np.arange(300) // 150)
-    found = from_table(table, {"y": list("abcdefght")})
-    assert found.value == pytest.approx(table.groupby("t").y.mean().diff().iloc[1], abs=0.03)
+    result = from_table(table, {"y": list("abcdefght")})
+    assert result.value == pytest.approx(table.groupby("t").y.mean().diff().iloc[1], abs=0.03)
 
 
 def test_people_without_a_match_are_named():
@@ -221,8 +226,8 @@ def test_a_cause_and_an_outcome_that_share_no_row_have_no_effect_to_give():
 )
 def test_adjustment_sets(graph, mediators, expected):
     names = (graph := read_graph(graph)).names
-    found = adjustment_set(graph, names.index("t"), [names.index("y")], list(map(names.index, mediators)))
-    assert (found if found is None else "".join(sorted(names[index] for index in found))) == expected
+    result = adjustment_set(graph, names.index("t"), [names.index("y")], list(map(names.index, mediators)))
+    assert (result if result is None else "".join(sorted(names[index] for index in result))) == expected
 
 
 def test_natural_effects_are_pearls_and_hold_is_another_thing():
@@ -230,11 +235,12 @@ def test_natural_effects_are_pearls_and_hold_is_another_thing():
     x = first < 0.5
     m = second < 0.1 + 0.8 * x
     table = pd.DataFrame({"x": x, "m": m, "y": third < 0.1 + 0.8 * x * m})
-    model, truth = fitted(table, "x -> m -> y <- x"), np.array([0.72, 0.08, 0.64])
-    plain, found = (cg.mediation(model, {"y": 1}, {"x": (0, 1)}, ["m"], labels) for labels in (None, table))
-    assert list(found.index) == ["total", "direct", "indirect"] and plain.low.isna().all()
-    np.testing.assert_allclose([plain.value, found.value], [truth, truth], atol=0.02)
-    assert (found.low < truth).all() and (truth < found.high).all() and (found.high - found.low < 0.06).all()
+    model = fitted(table, "x -> m -> y <- x")
+    truth = np.array([0.72, 0.08, 0.64])
+    plain, result = (cg.mediation(model, {"y": 1}, {"x": (0, 1)}, ["m"], labels) for labels in (None, table))
+    assert list(result.index) == ["total", "direct", "indirect"] and plain.low.isna().all()
+    np.testing.assert_allclose([plain.value, result.value], [truth, truth], atol=0.02)
+    assert (result.low < truth).all() and (truth < result.high).all() and (result.high - result.low < 0.06).all()
     for labels in (None, table):
         assert cg.effect(model, "y", {"x": (0, 1)}, labels=labels, hold="m").value == pytest.approx(0.4, abs=0.02)
     with pytest.raises(cg.QueryError, match="not identified"):
@@ -246,9 +252,10 @@ def test_where_no_adjustment_serves_the_controller_is_fitted_to_resampled_tables
     monkeypatch.setattr(effects, "REFITS", 8)
     table = trial(2000)
     cells = table[table.drug].groupby("old").cured
-    value, error = cells.mean().diff().iloc[1], (cells.var() / cells.size()).sum() ** 0.5
-    found = cg.effect(fitted(table, TRIAL), "cured", {"old": (0, 1)}, {"drug": 1}, table)
-    assert found.value == pytest.approx(value, abs=error) and 2 * error < found.high - found.low < 8 * error
+    value = cells.mean().diff().iloc[1]
+    error = (cells.var() / cells.size()).sum() ** 0.5
+    result = cg.effect(fitted(table, TRIAL), "cured", {"old": (0, 1)}, {"drug": 1}, table)
+    assert result.value == pytest.approx(value, abs=error) and 2 * error < result.high - result.low < 8 * error
 
 
 def test_a_mean_needs_only_its_own_effect_to_be_identified():

@@ -27,15 +27,15 @@ def test_weights_count_in_another_graph_and_in_the_ranking():
     table = pd.DataFrame({"a": [0, 0, 1, 1] * 250, "b": [0, 1, 0, 1] * 250, "pweight": [9, 1, 1, 9] * 250})
     model = cg.with_graph(random_model("a, b").replace(weight="pweight"), "a -> b", table)
     assert cg.probability(model, {"b": 1}, do={"a": 1}) == pytest.approx(0.9, abs=0.01)
-    found = cg.compare_graphs(table, {"none": "a, b", "edge": "a -> b"}, weight="pweight")
-    assert -found.difference["none"] == pytest.approx(np.log(2) + 0.1 * np.log(0.1) + 0.9 * np.log(0.9), abs=0.02)
+    result = cg.compare_graphs(table, {"none": "a, b", "edge": "a -> b"}, weight="pweight")
+    assert -result.difference["none"] == pytest.approx(np.log(2) + 0.1 * np.log(0.1) + 0.9 * np.log(0.9), abs=0.02)
 
 
 def test_graphs_are_ranked_and_those_that_no_data_can_separate_are_named():
     first, second = np.random.default_rng(0).random((2, 4000))
     table = pd.DataFrame({"old": first < 0.5, "drug": second < 0.25 + 0.5 * (first < 0.5)})
-    found = cg.compare_graphs(table, {"none": "old, drug", "right": "old -> drug", "reversed": "drug -> old"})
-    assert found.index[-1] == "none" and found.distinguishable.tolist() == [False, False, True]
-    assert "no data can tell them apart" in found.verdict.iloc[1]
+    result = cg.compare_graphs(table, {"none": "old, drug", "right": "old -> drug", "reversed": "drug -> old"})
+    assert result.index[-1] == "none" and result.distinguishable.tolist() == [False, False, True]
+    assert "no data can tell them apart" in result.verdict.iloc[1]
     information = np.log(2) + 0.25 * np.log(0.25) + 0.75 * np.log(0.75)
-    assert -found.difference["none"] == pytest.approx(information, abs=0.02)
+    assert -result.difference["none"] == pytest.approx(information, abs=0.02)

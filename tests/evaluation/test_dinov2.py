@@ -9,7 +9,11 @@ from PIL import Image
 from causalgan_jax.backbones.dinov2 import WeightsError, load_dinov2
 from causalgan_jax.errors import ConfigError, DataError
 
-DIM, HEADS, DEPTH, PATCH, TRAINED_GRID = 8, 2, 2, 14, 5
+DIM = 8
+HEADS = 2
+DEPTH = 2
+PATCH = 14
+TRAINED_GRID = 5
 CONFIG = {
     "model_type": "dinov2",
     "num_hidden_layers": DEPTH,

@@ -27,7 +27,8 @@ def test_frechet_distance_of_a_shifted_and_scaled_copy(sets):
 
 def test_frechet_distance_agrees_with_the_matrix_square_root(sets):
     a, b = sets
-    cov_a, cov_b = np.cov(a.T), np.cov(b.T)
+    cov_a = np.cov(a.T)
+    cov_b = np.cov(b.T)
     spread = np.trace(cov_a + cov_b - 2 * scipy.linalg.sqrtm(cov_a @ cov_b).real)
     assert frechet_distance(a, b) == pytest.approx(np.sum((a.mean(0) - b.mean(0)) ** 2) + spread)
 

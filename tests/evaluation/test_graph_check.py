@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import causalgan_jax as cg
 from causalgan_jax.controller.model.network import Controller
+from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.data.tables.weights import Weighting
 from causalgan_jax.evaluation.graph_fit import label_fit
@@ -46,7 +47,7 @@ def uniform_model(graph, labels, codes):
 
 
 def accused(graph, **columns):
-    return [{found.first, found.second} for found in check_independences(*table(graph, **columns)).contradicted]
+    return [{result.first, result.second} for result in check_independences(*table(graph, **columns)).contradicted]
 
 
 def test_the_distance_counts_combinations_that_the_data_lacks():
@@ -65,7 +66,8 @@ def test_a_trained_models_probabilities_are_the_rates_of_its_samples(tiny_model)
 
 def test_the_counted_fit_is_the_product_of_conditional_rates():
     rng = np.random.default_rng(0)
-    a, b = rng.integers(3, size=500), rng.integers(2, size=500)
+    a = rng.integers(3, size=500)
+    b = rng.integers(2, size=500)
     frame = pd.DataFrame({"a": a, "b": b | (a == 2), "c": (rng.random(500) < 0.2 + 0.3 * a).astype(int)})
     graph, _, codes = table("a -> b -> c", **{name: frame[name].to_numpy() for name in frame})
     rows = list(itertools.product(range(3), range(2), range(2)))
@@ -94,11 +96,12 @@ def test_sampling_noise_is_the_distance_of_a_sample_from_its_source():
 def test_missing_edges_are_ranked_by_their_mutual_information():
     rng = np.random.default_rng(0)
     a, c = rng.random((2, 20_000)) < 0.5
-    b, d = a ^ (rng.random(20_000) < 0.3), c ^ (rng.random(20_000) < 0.1)
-    found = check_independences(*table("a, b, c, d", a=a, b=b, c=c, d=d)).contradicted
-    assert [(each.first, each.second) for each in found] == [("c", "d"), ("a", "b")]
+    b = a ^ (rng.random(20_000) < 0.3)
+    d = c ^ (rng.random(20_000) < 0.1)
+    result = check_independences(*table("a, b, c, d", a=a, b=b, c=c, d=d)).contradicted
+    assert [(each.first, each.second) for each in result] == [("c", "d"), ("a", "b")]
     capacities = [1 + p * np.log2(p) + (1 - p) * np.log2(1 - p) for p in (0.1, 0.3)]
-    np.testing.assert_allclose([each.bits for each in found], capacities, atol=0.015)
+    np.testing.assert_allclose([each.bits for each in result], capacities, atol=0.015)
 
 
 def test_a_dependence_that_reverses_between_strata_is_found():
@@ -109,19 +112,23 @@ def test_a_dependence_that_reverses_between_strata_is_found():
 @pytest.mark.parametrize("rows", [30, 300, 5000])
 def test_a_right_graph_is_not_accused_however_sparse_its_tables(rows):
     for seed in range(8):
-        rng, parents, columns = np.random.default_rng(seed), {}, {}
+        rng = np.random.default_rng(seed)
+        parents = {}
+        columns = {}
         for index in range(10):
             causes = [name for name in columns if rng.random() < 0.5]
             push = sum(rng.normal() * columns[name] for name in causes) + rng.normal(-1, 1.5)
             column = rng.binomial(1 if index % 3 else 4, expit(push), rows)
-            parents[f"v{index}"], columns[f"v{index}"] = causes, column
+            parents[f"v{index}"] = causes
+            columns[f"v{index}"] = column
         assert accused(parents, **columns) == []
 
 
 @pytest.mark.parametrize("rows", [400, 20_000])
 def test_bins_of_a_continuous_cause_fake_no_dependence(rows):
     rng = np.random.default_rng(0)
-    z, w = rng.gamma(3, size=rows), rng.normal(size=rows)
+    z = rng.gamma(3, size=rows)
+    w = rng.normal(size=rows)
     x, y = (z**2.5 + 0.2 * rng.normal(size=rows) for _ in range(2))
     p, q = (z + w + 0.2 * rng.normal(size=rows) > 3 for _ in range(2))
     graph = "x <- z -> y, p <- z -> q, p <- w -> q"
@@ -134,8 +141,10 @@ def test_two_exact_functions_of_the_same_causes_satisfy_the_graph(recorded):
     # The length and the position of a pendulum's shadow.
     rng = np.random.default_rng(0)
     angle, light = rng.uniform([-0.6, 0.9], [0.7, 2.3], (5000, 2)).T
-    tip, pivot = 10 + 9.5 * np.sin(angle) - (11 - 9.5 * np.cos(angle)) / np.tan(light), 10 - 11 / np.tan(light)
-    length, place = recorded(np.abs(tip - pivot).clip(3)), recorded((tip + pivot) / 2)
+    tip = 10 + 9.5 * np.sin(angle) - (11 - 9.5 * np.cos(angle)) / np.tan(light)
+    pivot = 10 - 11 / np.tan(light)
+    length = recorded(np.abs(tip - pivot).clip(3))
+    place = recorded((tip + pivot) / 2)
     length = length if recorded is np.asarray else length.astype(int)
     columns = {"angle": angle, "light": light, "length": length, "place": place}
     graph = "length <- angle -> place, light -> length"
@@ -155,13 +164,14 @@ def test_the_check_takes_one_row_of_each_group_among_the_fitted_rows():
     last_half = patient >= 100
 
     def check(held_out, groups):
-        return check_fit(model, Dataset(labels, codes, None, "", {}, held_out=held_out, groups=groups))
+        conventions = Conventions(fit_rows="train")
+        return check_fit(model, Dataset(labels, codes, None, "", {}, held_out, groups, conventions))
 
     assert check(last_half, groups=None)["contradicted"]
     assert check(held_out=None, groups=patient)["contradicted"]
-    found = check(last_half, patient)
-    assert (found["contradicted"], found["rows"], found["groups"]) == ([], 2500, 100)
-    assert found["marginals"]["a"]["data"]["1"] == pytest.approx(a[:100].mean())
+    result = check(last_half, patient)
+    assert (result["contradicted"], result["rows"], result["groups"]) == ([], 2500, 100)
+    assert result["marginals"]["a"]["data"]["1"] == pytest.approx(a[:100].mean())
 
 
 def test_claims_that_the_rows_cannot_test_are_counted():

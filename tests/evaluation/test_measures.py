@@ -48,10 +48,12 @@ def biased():
 
 
 def test_scores_against_counts():
-    truth, seen = np.array([0, 0, 0, 0, 1, 1]), np.array([0, 0, 1, 1, 1, 1])
+    truth = np.array([0, 0, 0, 0, 1, 1])
+    seen = np.array([0, 0, 1, 1, 1, 1])
     assert scores.balanced(LABELS[0], truth, seen) == ("agreement", (2 / 4 + 2 / 2) / 2)
     assert scores.f1(LABELS[0], truth, seen) == ("f1", pytest.approx(2 / (4 / 2 + 2 / 2)))
-    truth, seen = np.array([0, 0, 0, 1, 2]), np.array([0, 0, 1, 1, 0])
+    truth = np.array([0, 0, 0, 1, 2])
+    seen = np.array([0, 0, 1, 1, 0])
     assert scores.balanced(LABELS[3], truth, seen) == ("agreement", pytest.approx((2 / 3 + 1 + 0) / 3))
     assert scores.f1(LABELS[3], truth, seen) == ("f1", pytest.approx((2 / 3 + 2 / 3 + 0) / 3))
 
@@ -62,13 +64,13 @@ def test_a_score_that_no_row_defines_is_none():
 
 
 def test_obedience_finds_the_label_that_is_drawn_wrongly(biased, real):
-    found = obedience(biased, read, real, per_label=600, max_real=100).numbers["labels"]
+    result = obedience(biased, read, real, per_label=600, max_real=100).numbers["labels"]
     perfect = {"measure": "agreement", "generated": 1, "real": 1, "skill": 1, "skill_real": 1}
-    assert found["a"] == found["site"] == perfect
+    assert result["a"] == result["site"] == perfect
     # b=0 is always drawn, and b=1 for the half that has a.
-    assert found["b"]["generated"] == pytest.approx(0.75, abs=0.04) and found["b"]["real"] == 1
-    assert found["dose"]["measure"] == "error"
-    assert found["dose"]["generated"] == pytest.approx(5, abs=0.2) and found["dose"]["real"] < 0.2
+    assert result["b"]["generated"] == pytest.approx(0.75, abs=0.04) and result["b"]["real"] == 1
+    assert result["dose"]["measure"] == "error"
+    assert result["dose"]["generated"] == pytest.approx(5, abs=0.2) and result["dose"]["real"] < 0.2
 
 
 def test_unseen_combinations_and_their_controls(perfect, biased, dataset):
@@ -85,8 +87,8 @@ def test_unseen_combinations_and_their_controls(perfect, biased, dataset):
 @pytest.mark.parametrize("spread", [1, 0.5])
 def test_variety_is_the_spread_of_the_noise(perfect, real, spread):
     model = perfect.replace(image_model=Painter(spread=spread))
-    found = variety(model, real, references(real, thumbnails, 300)[0], thumbnails, pairs=200).numbers
-    assert found["ratio"] == pytest.approx(spread, rel=0.05)
+    result = variety(model, real, references(real, thumbnails, 300)[0], thumbnails, pairs=200).numbers
+    assert result["ratio"] == pytest.approx(spread, rel=0.05)
 
 
 @pytest.mark.parametrize("has_split", [True, False])
@@ -108,15 +110,15 @@ def test_thumbnail_distances_are_in_pixel_levels():
 
 
 def test_locality_finds_each_labels_stripe_and_a_label_that_tints_everything(perfect, biased):
-    found = locality(perfect.replace(image_model=Painter(tint=0.1)), read, n=64)
-    a, b = (found.numbers["labels"][name] for name in "ab")
+    result = locality(perfect.replace(image_model=Painter(tint=0.1)), read, n=64)
+    a, b = (result.numbers["labels"][name] for name in "ab")
     assert b == pytest.approx(
         {"change": 127.5 / SCALE / 16, "concentration": 1, "change_elsewhere": 0, "seen": 1, "seen_in_control": 0},
         abs=0.06,
     )
     assert a["change_elsewhere"] == pytest.approx(12.75, abs=0.3)
     assert a["concentration"] == pytest.approx((0.1 * 4 + 1 / SCALE) / (0.1 * 16 + 1 / SCALE), abs=0.01)
-    assert found.sheets[0][1][1][0].sum((1, 2)).argmax() == 1
+    assert result.sheets[0][1][1][0].sum((1, 2)).argmax() == 1
     assert locality(biased, read, n=64).numbers["labels"]["b"]["seen"] < 0.9
 
 
@@ -124,31 +126,31 @@ def test_on_the_demo_an_edit_that_does_nothing_is_as_far_from_the_truth_as_no_ed
     variables = tiny_model.image_weights["generator"]
     variables = variables | {"params": jax.tree.map(np.zeros_like, variables["params"])}
     blank = tiny_model.replace(image_weights={"generator": variables})
-    found = true_counterfactuals(blank, n=16).numbers["labels"]
+    result = true_counterfactuals(blank, n=16).numbers["labels"]
     labels, looks = demo.demo_people(16, seed=demo.SEED + 1)
     pair = [demo.draw_faces(labels | {"Smiling": np.full(16, value)}, looks, 16).astype(int) for value in (0, 1)]
     distance = pytest.approx(np.abs(pair[0] - pair[1]).mean())
-    assert found["Smiling"] == {"edited": distance, "untouched": distance}
+    assert result["Smiling"] == {"edited": distance, "untouched": distance}
 
 
 def test_a_perfect_editor_scores_perfectly(perfect, real):
-    found = editing(perfect, read, real, n=24).numbers
-    assert [found["labels"][name]["edited"] for name in ("a", "b", "site")] == [1, 1, 1]
-    assert found["labels"]["dose"]["edited"] < 0.3
-    assert found["others_changed"] == 0 and found["reversibility"] < 0.1 and found["composition_10"] < 0.1
-    assert found["labels"]["b"]["change"] == pytest.approx(127.5 / SCALE / 16, abs=1 / 16)
+    result = editing(perfect, read, real, n=24).numbers
+    assert [result["labels"][name]["edited"] for name in ("a", "b", "site")] == [1, 1, 1]
+    assert result["labels"]["dose"]["edited"] < 0.3
+    assert result["others_changed"] == 0 and result["reversibility"] < 0.1 and result["composition_10"] < 0.1
+    assert result["labels"]["b"]["change"] == pytest.approx(127.5 / SCALE / 16, abs=1 / 16)
 
 
 def test_an_encoder_that_loses_the_individual_is_caught(perfect, real):
-    found = editing(perfect.replace(image_model=Painter(recall=0)), read, real, n=24).numbers
+    result = editing(perfect.replace(image_model=Painter(recall=0)), read, real, n=24).numbers
     # Ten of the 16 rows hold the latent, which is standard normal.
     lost = pytest.approx(10 / 16 * 127.5 / SCALE * (2 / np.pi) ** 0.5, rel=0.1)
-    assert found["composition_1"] == lost and found["reversibility"] == lost
+    assert result["composition_1"] == lost and result["reversibility"] == lost
 
 
 def test_an_editor_that_ties_two_labels_is_caught(biased, real):
-    found = editing(biased, read, real, n=24).numbers["labels"]
-    assert found["a"]["others_changed"] > 0.05 and found["b"]["edited"] < 0.8 and found["b"]["real"] == 1
+    result = editing(biased, read, real, n=24).numbers["labels"]
+    assert result["a"]["others_changed"] > 0.05 and result["b"]["edited"] < 0.8 and result["b"]["real"] == 1
 
 
 def test_undoing_starts_from_pixels(perfect, real):
@@ -161,20 +163,25 @@ def test_undoing_starts_from_pixels(perfect, real):
 def test_a_classifier_learns_nothing_from_a_mark_that_real_images_lack(real):
     # Doses are drawn the wrong way round, which is as easy to read, and is no use on real images.
     model = striped_model(distort=lambda features: features.at[:, 2].multiply(-1))
-    found = transfer(model, JUDGE, real, flip=False, max_real=100).numbers["labels"]
-    assert found["site"]["generated"] > 0.95 and found["dose"]["skill"] < -0.5 and found["dose"]["skill_real"] > 0.95
+    result = transfer(model, JUDGE, real, flip=False, max_real=100).numbers["labels"]
+    assert result["site"]["generated"] > 0.95 and result["dose"]["skill"] < -0.5 and result["dose"]["skill_real"] > 0.95
 
 
 def test_the_judge_learns_what_is_visible_from_training_images_and_is_kept(config, dataset, tmp_path):
     # b now follows a, and has no stripe. The held-out rows, most of the data, have a the wrong way round.
-    rng, codes, pixels = np.random.default_rng(0), dataset.codes.copy(), dataset.images.pixels.copy()
-    codes[:, 1], pixels[:, 1] = np.logical_xor(codes[:, 0], rng.random(600) < 0.05), 0
+    rng = np.random.default_rng(0)
+    codes = dataset.codes.copy()
+    pixels = dataset.images.pixels.copy()
+    codes[:, 1] = np.logical_xor(codes[:, 0], rng.random(600) < 0.05)
+    pixels[:, 1] = 0
     pixels[:, 0] = 255 * codes[:, :1, None]
-    pixels[:, 2:], held_out = 0, np.arange(600) >= 250
+    pixels[:, 2:] = 0
+    held_out = np.arange(600) >= 250
     truth = codes[:, 0].copy()
     codes[held_out, 0] = 1 - truth[held_out]
     data = Dataset(LABELS, codes, Images(pixels, np.arange(600), held_out, "one"), "one", {})
-    run, loop = RunFolder(tmp_path), Loop(0, 1000, 100)
+    run = RunFolder(tmp_path)
+    loop = Loop(0, 1000, 100)
     judge = obtain_judge(config, data, 100, run, loop)
     assert np.mean(judge.read(pixels)[:, 0] == truth) > 0.95
     # An ordinary classifier would give b log-odds of about 3 either way.

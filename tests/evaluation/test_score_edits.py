@@ -22,7 +22,7 @@ PREDICTORS = {label.name: lambda x, i=i, label=label: label.values(read(x)[:, i]
 def score():
     dataset = striped_dataset()
     table = pd.DataFrame(
-        {label.name: label.values(own[:N]) for label, own in zip(LABELS, dataset.codes.T, strict=True)}
+        {label.name: label.values(column[:N]) for label, column in zip(LABELS, dataset.codes.T, strict=True)}
     )
 
     def score(model=None, photos=dataset.images.pixels[:N, ..., 0], change=lambda table: table, **options):
@@ -33,21 +33,21 @@ def score():
 
 
 def test_a_perfect_editor(score):
-    found = score()
-    assert found.index.tolist() == ["a", "b", "dose", "site"] and found.equals(score())
-    assert (found[["a_f1", "b_f1", "site_accuracy"]] == 1).all(axis=None) and found.dose_mae.max() < 0.2
-    assert found[["composition_10", "reversibility"]].max(axis=None) < 0.1
+    result = score()
+    assert result.index.tolist() == ["a", "b", "dose", "site"] and result.equals(score())
+    assert (result[["a_f1", "b_f1", "site_accuracy"]] == 1).all(axis=None) and result.dose_mae.max() < 0.2
+    assert result[["composition_10", "reversibility"]].max(axis=None) < 0.1
     # One stripe of 16 changes by 31 levels for b, and two for site: every image gets another value.
-    assert found.change[["b", "site"]].tolist() == [31 / 16, 31 / 8]
+    assert result.change[["b", "site"]].tolist() == [31 / 16, 31 / 8]
     # Setting b makes pairs that the data lacks, which other doses do not.
-    assert found.realism["b"] > 2 * found.attrs["originals"]["realism"] > found.realism["dose"]
-    assert found.dose_mae["dose"] != score(key=jax.random.key(1), set_labels="Dose").dose_mae["dose"]
+    assert result.realism["b"] > 2 * result.attrs["originals"]["realism"] > result.realism["dose"]
+    assert result.dose_mae["dose"] != score(key=jax.random.key(1), set_labels="Dose").dose_mae["dose"]
 
 
 def test_a_descendant_that_is_drawn_wrongly_is_scored_when_its_cause_is_set(score):
-    found = score(striped_model(distort=stereotype), set_labels=["a"], features=None)
-    assert found.a_f1["a"] == 1 and found.b_f1["a"] == 0 and found.attrs["originals"]["b_f1"] == 1
-    assert found.dose_mae["a"] == pytest.approx(5, abs=0.2) and "realism" not in found
+    result = score(striped_model(distort=stereotype), set_labels=["a"], features=None)
+    assert result.a_f1["a"] == 1 and result.b_f1["a"] == 0 and result.attrs["originals"]["b_f1"] == 1
+    assert result.dose_mae["a"] == pytest.approx(5, abs=0.2) and "realism" not in result
 
 
 def test_white_noise_fails_composition_though_its_empty_edit_is_exact(score):
@@ -62,12 +62,13 @@ def test_white_noise_fails_composition_though_its_empty_edit_is_exact(score):
             return photos + after - before
 
     grey = np.full((N, 16, 16), 128, np.uint8)
-    found = score(striped_model().replace(image_model=Noise()), grey, set_labels="b", features=None).loc["b"]
-    assert found.change == 0 and found.composition_1 == pytest.approx(127.5 / 2, rel=0.03)
+    result = score(striped_model().replace(image_model=Noise()), grey, set_labels="b", features=None).loc["b"]
+    assert result.change == 0 and result.composition_1 == pytest.approx(127.5 / 2, rel=0.03)
 
 
 def test_minimality_against_a_count():
-    factual, old = np.array([[0.0], [1], [4], [6]]), np.array([0, 0, 1, 1])
+    factual = np.array([[0.0], [1], [4], [6]])
+    old = np.array([0, 0, 1, 1])
     # For each edit: the share of the new class that is no further than it, and of the old class that is no nearer.
     shares = np.array([[1 / 2, 0], [0, 1], [0, 1 / 2], [1, 0]])
     expected = np.log(np.exp(shares) @ [0.8, 0.2]).mean()
@@ -96,7 +97,9 @@ def test_bad_input_is_named(score, options, complaint):
 class Bars(cg.ImageModel):
     """Stands in for the digits: a bar as thick and as bright as the labels say, in a place that the digit decides."""
 
-    labels, shape, jittable = ("digit", "thickness", "intensity"), (28, 28, 1), False
+    labels = ("digit", "thickness", "intensity")
+    shape = (28, 28, 1)
+    jittable = False
 
     def decode(self, weights, latent, labels):
         digit, thickness, intensity = labels.T[..., None]
@@ -108,10 +111,8 @@ class Bars(cg.ImageModel):
 
 
 def test_the_example_measures_thickness_and_intensity():
-    example, rng = (
-        runpy.run_path(str(Path(__file__).parents[2] / "examples" / "score_edits.py")),
-        np.random.default_rng(0),
-    )
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "score_edits.py"))
+    rng = np.random.default_rng(0)
     table = pd.DataFrame({"digit": rng.integers(4, size=300), "thickness": rng.uniform(3, 6, 300)})
     table["intensity"] = rng.uniform(80, 250, 300)
     images = ((Bars().decode(None, None, table.to_numpy()) + 1) * 127.5).round().astype(np.uint8)
@@ -121,5 +122,5 @@ def test_the_example_measures_thickness_and_intensity():
         Continuous("intensity", 165, 50, 80, 250),
     )
     model = unfitted_model("thickness -> intensity, digit", labels, Bars())
-    found = example["score"](model, images, table, np.arange(300) < 32)
-    assert found.thickness_mae.max() < 0.4 and found.intensity_mae.max() < 2 and found.digit_accuracy.min() > 0.9
+    result = example["score"](model, images, table, np.arange(300) < 32)
+    assert result.thickness_mae.max() < 0.4 and result.intensity_mae.max() < 2 and result.digit_accuracy.min() > 0.9
