@@ -13,8 +13,8 @@ import warnings
 import numpy as np
 from scipy.special import expit
 
-from causalgan_jax.analysis.adjustment.effects import adjusted
-from causalgan_jax.analysis.effect_question import Question
+from causalgan_jax.analysis.effect.adjustment.estimation import adjusted
+from causalgan_jax.analysis.effect.question import Question
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.data.tables.weights import SAMPLING, Weighting
 from causalgan_jax.graph import read_graph

@@ -79,7 +79,7 @@ def train(
             dataset = image_jobs.with_filled_gaps(dataset, model)
             plan = Plan.of(config, run.steps_trained("gan")) if config.gan.steps else Plan()
             forecast.require_room(config, plan, dataset, model, run, loop)
-            check = check_fit(model, dataset, dataset.fitted_rows)
+            check = check_fit(model, dataset)
             say(describe_graph_check(check))
             if not run.has_started("gan"):
                 devices.on_first_host(lambda: write_graph(graph, run.figures))
@@ -157,7 +157,7 @@ def evaluate(
         if network and dataset.images:
             say("Measuring the FID")
             evaluation.findings["fid"] = Finding(fid_scores(model, dataset.images, network, n=int(fid)))
-        check = check_fit(model, dataset, dataset.fitted_rows)
+        check = check_fit(model, dataset)
         figures = write_figures(model, run.figures)
         write_report(run, subject, check, evaluation, figures, in_memory=labels is not None)
         for reason in evaluation.missing:

@@ -8,16 +8,13 @@ import dataclasses
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.shapes import Codes, Features
 from causalgan_jax.labels.encoding import Encoding, thinned
-from causalgan_jax.stage import Tree, apply_gradients, train_state
+from causalgan_jax.labels.logistic import Coefficients, fit_logistic
 
-STEPS = 300
 RIDGE = 2e-5  # keeps the log-odds of a combination that never occurs finite
 
 
@@ -46,16 +43,11 @@ def fit_offsets(encoding: Encoding, codes: Float[np.ndarray, "rows labels"]) -> 
 @functools.partial(jax.jit, static_argnums=0)
 def _fit(encoding: Encoding, rows: Codes) -> Offsets:
     centre = encoding.features(rows).mean(0, keepdims=True)
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.2, STEPS), b2=0.9)
 
-    def loss(params: dict[str, Array]) -> Array:
+    def nll(coefficients: Coefficients) -> Array:
+        offsets = Offsets(encoding, centre, **coefficients)
         # Without the barrier, XLA spends seconds constant-folding the sum's gradient for every row.
-        nll = jax.lax.optimization_barrier(encoding.nll(Offsets(encoding, centre, **params)(rows), rows))
-        return nll.sum(1).mean() + RIDGE * jnp.square(params["weights"]).sum()
+        return jax.lax.optimization_barrier(encoding.nll(offsets(rows), rows)).sum(1).mean()
 
-    def step(_: int, state: Tree) -> Tree:
-        return apply_gradients(state, jax.grad(loss)(state["params"]), optimizer)
-
-    start = {"weights": jnp.zeros((encoding.width, encoding.width)), "bias": jnp.zeros((1, encoding.width))}
-    fitted = jax.lax.fori_loop(0, STEPS, step, train_state(start, optimizer))
-    return Offsets(encoding, centre, **fitted["params"])
+    coefficients = fit_logistic(nll, encoding.width, encoding.width, ridge=RIDGE, learning_rate=0.2, b2=0.9)
+    return Offsets(encoding, centre, **coefficients)

@@ -11,12 +11,13 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped, UInt64
 
 from causalgan_jax.labels.kinds import Categorical, Continuous, Label
+from causalgan_jax.labels.pairs import LACKING_SHARE
 from causalgan_jax.labels.people import people_of
 
 FEW_ROWS = 10  # fewer people are too thin as evidence, and too few to be described in what is shared
-# A gap is a pair of values that at most GAP_ROWS rows have, where GAP_EXPECTED would if the two were independent.
+# A gap is a lacking pair of values that at most GAP_ROWS rows have, so that nothing can be estimated in it.
 GAP_ROWS = 2  # above 0, so that a gap does not tell whether one person is in the table
-GAP_EXPECTED = 20
+GAP_EXPECTED = round(GAP_ROWS / LACKING_SHARE)  # the fewest rows that it would have under independence
 MAX_PAIRED = 64  # a label with more parents has too many pairs of them to search for gaps
 RECORDED = -1  # in a gap, stands for any value of a label
 

@@ -18,7 +18,7 @@ from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Ordinal
 from causalgan_jax.labels.names import canonical
 from causalgan_jax.model.migrations import FORMAT, require_known_format
-from causalgan_jax.model.migrations.record import comparable_data, current_record, run_ids
+from causalgan_jax.model.migrations.record import comparable_data, current_record, is_read_anew, run_ids
 from causalgan_jax.training.plan import network_and_recipe
 
 # The settings that cannot change once a stage has a checkpoint. The others may, unless they change the data.
@@ -119,6 +119,8 @@ def changed_settings(record: Json, config: ConfigDict, graph: Graph, started: St
 def changed_data(record: Json, dataset: Dataset, started: Stages) -> list[str]:
     before = record.get("data", {})
     now = comparable_data(record, _describe(dataset), dataset.codes)
+    if "images" in before and "images" in now and is_read_anew(record, dataset):
+        now["images"] = now["images"].partition("#")[0] + "#" + before["images"].partition("#")[2]  # sizes must agree
     fixed = [part for part in now if part in before and ("gan" if part == "images" else "controller") in started]
     return [f"the {part} were {before[part]} and are {now[part]}" for part in fixed if before[part] != now[part]]
 

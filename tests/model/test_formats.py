@@ -167,6 +167,22 @@ def test_a_format_3_run_is_not_stopped_by_a_column_that_its_release_ignored(tmp_
         run.require_same_data(pipeline.prepare(pipeline.configured(config, graph, run), graph, table, run=run))
 
 
+@pytest.mark.filterwarnings("ignore:3 of 240 rows lack a value")
+def test_an_earlier_run_accepts_other_pixels_only_from_files_that_are_now_decoded_otherwise():
+    run = RunFolder(FIXTURES / "format3" / "run")
+    dataset = pipeline.prepare(run.config(), run.model().graph, **data_of("format3"), run=run)
+
+    def with_images(name, count=240):
+        kept = {key: getattr(dataset.images, key)[:count] for key in ("pixels", "rows", "held_out")}
+        images = dataclasses.replace(dataset.images, fingerprint="other", names=[name] * count, **kept)
+        return dataclasses.replace(dataset, images=images)
+
+    run.require_same_data(with_images("scan.dcm"))
+    for changed in (with_images("photo.JPG"), with_images("scan.dcm", 239)):
+        with pytest.raises(cg.RunError, match="the images were 240"):
+            run.require_same_data(changed)
+
+
 def test_a_newer_format_is_refused(config, tiny_run, tiny_model, tmp_path, monkeypatch):
     run = shutil.copytree(tiny_run, tmp_path / "run")
     record = json.loads((run / "run.json").read_text())

@@ -44,7 +44,7 @@ class _Table(NamedTuple):
         return Weighted(self.codes[rows, index], self.weights[rows], effective_size(person_weights))
 
 
-def check_fit(model: Model, dataset: Dataset, _rows: object = None) -> Numbers:
+def check_fit(model: Model, dataset: Dataset) -> Numbers:
     """Checks the graph and the controller against the rows that it was fitted to, and warns of a poor shape."""
     codes, groups, weights = dataset.fitted
     check = check_graph(model, codes, filled=dataset.filled[dataset.fitted_rows], groups=groups, weights=weights)

@@ -13,10 +13,12 @@ from causalgan_jax.graph import read_graph
 from causalgan_jax.labels.kinds import Continuous
 from causalgan_jax.labels.names import canonical, position
 from causalgan_jax.model.arrays_file import read_arrays
+from causalgan_jax.model.migrations import FORMAT
 
 Json = dict[str, Any]
 # How format 1 behaved, in the settings that were added later.
 _FORMAT_1_SETTINGS = {"controller.rows": "all", "data.fit": "crop", "data.group": "", "gan.network": "dcgan"}
+_PLAIN_SUFFIXES = ".jpg", ".jpeg", ".png", ".webp", ".bmp"
 
 
 def current_record(record: Json) -> Json:
@@ -69,6 +71,17 @@ def comparable_data(record: Json, described: dict[str, str], codes: np.ndarray) 
         return described
     digest = hashlib.sha256(str(complete.shape).encode() + complete.tobytes()).hexdigest()[:16]
     return {"labels": f"{len(complete):,} rows #{digest}-{described['labels'][-4:]}"}
+
+
+def is_read_anew(record: Json, dataset: Dataset) -> bool:
+    """Whether the record's fingerprint of the images may differ although their files are the same.
+
+    Before format 4, scans, TIFF files and images of more than 8 bits were decoded in other ways.
+    """
+    if record.get("format", FORMAT) >= 4 or dataset.images is None:
+        return False
+    has_window = dataset.images.window.limits is not None
+    return has_window or not all(name.lower().endswith(_PLAIN_SUFFIXES) for name in dataset.images.names)
 
 
 def changed_split(record: Json, model_file: epath.Path, dataset: Dataset) -> list[str]:
