@@ -187,15 +187,17 @@ def configured(
     # The demo's drawings fill their square. This is not in its preset, which is also the default one for other data.
     fit = "crop" if config.data.crop or _is_demo(config, labels) else "pad"
     config = with_defaults(config, {"data.fit": fit})
-    if config.gan.steps and not config.gan.network:
-        config.gan.network = _default_network(config)
+    if config.gan.steps or config.gan.network:
+        config.gan.network = _network(config)
     return run.resumed(config, graph) if run else config
 
 
-def _default_network(config: ConfigDict) -> str:
-    """That of `gan.init_from` if the recipe can train it, and otherwise the recipe's own."""
+def _network(config: ConfigDict) -> str:
+    """If the config leaves it open, it is that of `gan.init_from`, as long as the recipe can train that."""
     network, recipe = network_and_recipe(config)
-    for source in sources_in(config.gan.init_from) if config.gan.init_from else ():
+    if config.gan.network or not config.gan.init_from:
+        return network
+    for source in sources_in(config.gan.init_from):
         if config.gan.recipe == "default" or source.generator.network in RECIPES[recipe].networks:
             return source.generator.network
     return network

@@ -19,6 +19,7 @@ def get_config() -> ConfigDict:
     config.controller.rows = "all"  # as in the paper, so that the label fit can be compared with its figures
 
     config.gan = ConfigDict()
+    config.gan.network = "dcgan"  # it draws more realistic samples of photographs than a VAE
     config.gan.steps = 200_000  # about 300 epochs
     config.gan.batch_size = 256
     config.gan.width = 96
@@ -28,5 +29,5 @@ def get_config() -> ConfigDict:
     config.gan.steps_per_call = 50  # so that the devices do not wait for Python
 
     config.encoder = ConfigDict()
-    config.encoder.network = "vae"  # a VAE edits photographs better, and a DCGAN beside it draws better samples
+    config.encoder.network = "vae"  # and a VAE beside it edits them better
     return config

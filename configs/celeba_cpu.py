@@ -18,12 +18,13 @@ def get_config() -> ConfigDict:
     config.controller.rows = "all"  # as in the paper, so that the label fit can be compared with its figures
 
     config.gan = ConfigDict()
+    config.gan.network = "dcgan"  # it draws more realistic samples of photographs than a VAE
     config.gan.steps = 11_000
     config.gan.batch_size = 32
     config.gan.width = 24
     config.gan.backbone = "timm/resnet18.a1_in1k"
 
     config.encoder = ConfigDict()
-    config.encoder.network = "vae"  # a VAE edits photographs better, and a DCGAN beside it draws better samples
+    config.encoder.network = "vae"  # and a VAE beside it edits them better
     config.encoder.steps = 5000
     return config

@@ -14,10 +14,11 @@ def get_config() -> ConfigDict:
     config.data.flip = False  # True mirrors half the images, if left and right do not matter
 
     config.gan = ConfigDict()
+    config.gan.network = "dcgan"  # it draws more realistic samples of photographs than a VAE
     config.gan.steps = 10_000  # raise it later to train on
     config.gan.batch_size = 32
     config.gan.width = 24
 
     config.encoder = ConfigDict()
-    config.encoder.network = "vae"  # a VAE edits photographs better, and a DCGAN beside it draws better samples
+    config.encoder.network = "vae"  # and a VAE beside it edits them better
     return config

@@ -69,7 +69,7 @@ class Plan:
 
 
 def network_and_recipe(config: ConfigDict) -> tuple[str, str]:
-    """Either setting chooses the other. With neither it is the VAE, unless the other settings call for a GAN."""
+    """Either setting chooses the other. With neither it is the VAE, unless `gan.augment` calls for a GAN."""
     network = config.gan.network
     recipe = config.gan.recipe
     if network and network not in NETWORKS:
@@ -77,8 +77,9 @@ def network_and_recipe(config: ConfigDict) -> tuple[str, str]:
     if recipe == "default" and network:
         recipe = next(name for name in RECIPES if network in RECIPES[name].networks)
     elif recipe == "default":
-        calls_for_gan = config.gan.augment or config.encoder.network == "vae"
-        recipe = "local" if calls_for_gan else "vae"
+        recipe = "local" if config.gan.augment else "vae"
+    elif (recipe, network) == ("vae", "dcgan"):  # the presets for photographs name that network
+        network = "vae"
     elif recipe not in RECIPES:
         raise ConfigError(f"gan.recipe={recipe!r} is unknown: {did_you_mean(recipe, ['default', *RECIPES])}")
 
