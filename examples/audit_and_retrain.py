@@ -19,7 +19,9 @@ from sklearn.neural_network import MLPClassifier
 
 import causalgan_jax as cg
 
-SIDE, ROWS, TIED = 32, 8000, 0.99
+SIDE = 32  # pixels
+ROWS = 8000  # to train on
+SHORTCUT_SHARE = 0.99  # of those rows, in which sex gives the smile away
 LABELS = ["Male", "Smiling", "Young"]
 CLASSIFIER_CALLS = 20  # of 10 steps each
 
@@ -32,9 +34,11 @@ def read_photos(folder, names):
 
 def with_shortcut(table):
     """Rows in which nearly all the women smile, and hardly any of the men."""
-    sizes = {True: round(ROWS * TIED / 2), False: round(ROWS * (1 - TIED) / 2)}
-    groups = table.groupby(["Male", "Smiling"])
-    return pd.concat(rows.head(sizes[male != smiling]) for (male, smiling), rows in groups).sort_index()
+    parts = []
+    for (male, smiling), rows in table.groupby(["Male", "Smiling"]):
+        share = SHORTCUT_SHARE if male != smiling else 1 - SHORTCUT_SHARE
+        parts.append(rows.head(round(ROWS * share / 2)))
+    return pd.concat(parts).sort_index()
 
 
 def train_generator(table, photos, workdir):
@@ -58,7 +62,8 @@ def group_weights(table):
 
 def train_classifier(images, smiling, weights, seed):
     """A function from images to the probabilities of no smile and of a smile."""
-    rng, network = np.random.default_rng(seed), MLPClassifier(32, alpha=1, learning_rate_init=3e-4, random_state=seed)
+    network = MLPClassifier(32, alpha=1, learning_rate_init=3e-4, random_state=seed)
+    rng = np.random.default_rng(seed)
     for rows in rng.choice(len(images), (CLASSIFIER_CALLS, 2000), p=weights / weights.sum()):
         network.partial_fit(features(images[rows]), smiling[rows], classes=[0, 1])
     return lambda images: network.predict_proba(features(images))
@@ -70,42 +75,53 @@ def worst_group(classifier, photos, table):
     return is_right.groupby([table.Male, table.Smiling]).mean().min()
 
 
-def study(params, photos, table, test_photos, test_table, out, seeds=3):
-    key, smiling, equal = jax.random.key(0), table.Smiling.to_numpy(), np.ones(len(table))
-    held_out = cg.encode(params, test_photos, test_table, key=key)
-    audit = cg.audit(params, train_classifier(photos, smiling, equal, 0), "Male", samples=held_out, by="Young")
-    print(f"The classifier of the real rows:\n{audit}")
-    cg.grid(audit.pairs(range(10))).save(out / "pairs.png")
+def cured_training_sets(params, photos, table, out, key):
+    """The images, smiles and weights of the real rows reweighted, and of those with generated images added."""
+    smiling = table.Smiling.to_numpy()
+    reweighted = (photos, smiling, group_weights(table))
 
-    # Two cures: new people in whom a smile does not depend on sex, and each real face with its smile reversed.
+    # New people in whom a smile does not depend on sex, and each real face with its smile reversed.
     samples = cg.sample(params, cut=["Male -> Smiling"], n=len(table), key=key)
     edits = cg.counterfactual(params, cg.encode(params, photos, table, key=key), {"Smiling": 1 - smiling})
     cg.grid({"samples": samples[:10], "edits": edits[:10]}).save(out / "cures.png")
-    training_sets = {"real": (photos, smiling, equal), "reweighted": (photos, smiling, group_weights(table))}
-    for name, more in {"with samples": samples, "with edits": edits}.items():
-        # Half of each batch stays real and reweighted, so that the few real exceptions are not drowned out.
-        generated = more.images, more.labels["Smiling"], group_weights(more.to_dataframe())
-        training_sets[name] = [
-            np.concatenate(parts) for parts in zip(training_sets["reweighted"], generated, strict=True)
-        ]
 
-    results = {}
+    def with_generated(people):
+        # Half of each batch stays real and reweighted, so that the few real exceptions are not drowned out.
+        generated = (people.images, people.labels["Smiling"], group_weights(people.to_dataframe()))
+        return [np.concatenate(parts) for parts in zip(reweighted, generated, strict=True)]
+
+    return {"reweighted": reweighted, "with samples": with_generated(samples), "with edits": with_generated(edits)}
+
+
+def study(params, photos, table, test_photos, test_table, out, seeds=3):
+    key = jax.random.key(0)
+    held_out = cg.encode(params, test_photos, test_table, key=key)
+    real = (photos, table.Smiling.to_numpy(), np.ones(len(table)))
+    audit = cg.audit(params, train_classifier(*real, seed=0), "Male", samples=held_out, by="Young")
+    print(f"The classifier of the real rows:\n{audit}")
+    cg.grid(audit.pairs(range(10))).save(out / "pairs.png")
+
+    training_sets = {"real": real} | cured_training_sets(params, photos, table, out, key)
+    rows = {}
     for name, training_set in training_sets.items():
         classifiers = [train_classifier(*training_set, seed) for seed in range(seeds)]
         accuracies = [worst_group(classifier, test_photos, test_table) for classifier in classifiers]
         # The generator made some of the training data, so its own pairs flatter the cure: go by `observed`.
         direct = cg.audit(params, classifiers[0], "Male", samples=held_out).loc["direct"]
-        results[name] = [np.mean(accuracies), min(accuracies), max(accuracies), direct.change, direct.observed]
-    results = pd.DataFrame(results, ["worst group", "least", "most", "change", "observed"]).T
+        rows[name] = [np.mean(accuracies), min(accuracies), max(accuracies), direct.change, direct.observed]
+    results = pd.DataFrame(rows, ["worst group", "least", "most", "change", "observed"]).T
     print(f"On real held-out photographs:\n{results.round(2)}")
     return results
 
 
 def main(labels, images, workdir):
     rows = pd.read_csv(labels)
-    table, test_table = with_shortcut(rows[rows.split == "train"]), rows[rows.split != "train"]
-    photos, test_photos = (read_photos(images, part.iloc[:, 0]) for part in (table, test_table))
+    table = with_shortcut(rows[rows.split == "train"])
+    photos = read_photos(images, table.iloc[:, 0])
     params = train_generator(table, photos, workdir)
+
+    test_table = rows[rows.split != "train"]
+    test_photos = read_photos(images, test_table.iloc[:, 0])
     study(params, photos, table[LABELS], test_photos, test_table[LABELS], workdir / "figures")
 
 

@@ -16,7 +16,8 @@ import optax
 import causalgan_jax as cg
 from causalgan_jax.data.demo import CAUSAL_MODEL, demo_people, draw_faces
 
-PATCH, BATCH = 4, 32
+PATCH = 4  # pixels along a patch's side
+BATCH = 32
 
 
 class Velocity(nn.Module):
@@ -27,19 +28,27 @@ class Velocity(nn.Module):
 
     @nn.compact
     def __call__(self, images, times, labels):
-        n, cells = len(images), images.shape[1] // PATCH
+        n = len(images)
+        cells = images.shape[1] // PATCH  # patches along the image's side
         patches = images.reshape(n, cells, PATCH, cells, PATCH * 3).swapaxes(2, 3).reshape(n, cells**2, -1)
-        x = nn.Dense(self.width)(patches) + self.param("positions", nn.initializers.normal(), (1, cells**2, self.width))
-        waves = jnp.cos(times[:, None] * np.pi * np.arange(1, 9)[None])
-        context = nn.silu(nn.Dense(self.width)(jnp.concatenate([waves, 2 * labels - 1], axis=1)))[:, None]
+        x = nn.Dense(self.width)(patches)
+        x += self.param("positions", nn.initializers.normal(), (1, cells**2, self.width))
+
+        time_features = jnp.cos(times[:, None] * np.pi * np.arange(1, 9)[None])
+        context = jnp.concatenate([time_features, 2 * labels - 1], axis=1)
+        context = nn.silu(nn.Dense(self.width)(context))[:, None]
         for _ in range(self.blocks):
-            scale, shift = jnp.split(nn.Dense(2 * self.width, kernel_init=nn.initializers.zeros)(context), 2, axis=2)
+            modulation = nn.Dense(2 * self.width, kernel_init=nn.initializers.zeros)(context)
+            scale, shift = jnp.split(modulation, 2, axis=2)
             h = nn.RMSNorm()(x) * (1 + scale) + shift
-            h = jnp.concatenate([h, nn.Dense(cells**2)(h.swapaxes(1, 2)).swapaxes(1, 2)], axis=2)
+            mixed_across_patches = nn.Dense(cells**2)(h.swapaxes(1, 2)).swapaxes(1, 2)
+            h = jnp.concatenate([h, mixed_across_patches], axis=2)
             x = x + nn.Dense(self.width)(nn.relu(nn.Dense(self.width)(h)))
-        # The velocity is mostly a multiple of the input, which would otherwise fill the network's width.
-        patches = nn.Dense(patches.shape[2], kernel_init=nn.initializers.zeros)(x) + nn.Dense(1)(context) * patches
-        return patches.reshape(n, cells, cells, PATCH, PATCH * 3).swapaxes(2, 3).reshape(images.shape)
+
+        velocity = nn.Dense(patches.shape[2], kernel_init=nn.initializers.zeros)(x)
+        # The velocity is mostly a multiple of the input. This skip carries that part, which frees the network's width.
+        velocity += nn.Dense(1)(context) * patches
+        return velocity.reshape(n, cells, cells, PATCH, PATCH * 3).swapaxes(2, 3).reshape(images.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +71,7 @@ class Flow(cg.ImageModel):
         return self.integrate(weights, images, labels, start=1, end=0)
 
     def integrate(self, weights, x, labels, start, end):
-        """By the midpoint rule."""
+        """Carries `x` along the flow from one time to another, by the midpoint rule."""
         dt = (end - start) / self.solver_steps
 
         def velocity(x, time):
@@ -84,26 +93,37 @@ def train(flow, steps):
 
     def loss(weights, images, labels, key):
         noise_key, time_key = jax.random.split(key)
-        noise, times = jax.random.normal(noise_key, images.shape), jax.random.uniform(time_key, (len(images),))
-        between = noise + times[:, None, None, None] * (images - noise)
-        return jnp.square(network.apply(weights, between, times, labels) - (images - noise)).mean()
+        noise = jax.random.normal(noise_key, images.shape)
+        times = jax.random.uniform(time_key, (len(images),))
+        true_velocity = images - noise
+        between = noise + times[:, None, None, None] * true_velocity
+        return jnp.square(network.apply(weights, between, times, labels) - true_velocity).mean()
 
     @jax.jit
     def update(weights, opt_state, *batch):
-        updates, opt_state = optimizer.update(jax.grad(loss)(weights, *batch), opt_state)
+        gradients = jax.grad(loss)(weights, *batch)
+        updates, opt_state = optimizer.update(gradients, opt_state)
         return optax.apply_updates(weights, updates), opt_state
 
     weights = jax.jit(network.init)(jax.random.key(0), images[:1], np.zeros(1, np.float32), labels[:1])
     opt_state = jax.jit(optimizer.init)(weights)
-    for step, rows in enumerate(np.random.default_rng(0).integers(len(images), size=(steps, BATCH))):
+    batches = np.random.default_rng(0).integers(len(images), size=(steps, BATCH))
+    for step, rows in enumerate(batches):
         weights, opt_state = update(weights, opt_state, images[rows], labels[rows], jax.random.key(step))
     return weights
 
 
-def main(workdir, out, steps, flow):
-    cg.save(cg.with_generator(cg.load(workdir), flow, train(flow, steps)), out)
-    params, key = cg.load(out, image_models=[Flow]), jax.random.key(0)
+def brightness(images):
+    """A stand-in for a classifier to audit."""
+    return images.mean((1, 2, 3))
 
+
+def main(workdir, out, steps, flow):
+    weights = train(flow, steps)
+    cg.save(cg.with_generator(cg.load(workdir), flow, weights), out)
+    params = cg.load(out, image_models=[Flow])
+
+    key = jax.random.key(0)
     table, looks = demo_people(128, seed=1)
     photos = cg.encode(params, draw_faces(table, looks, flow.shape[0]), table, key=key)
     rows = {
@@ -113,7 +133,7 @@ def main(workdir, out, steps, flow):
         "had they been men": cg.counterfactual(params, photos[:10], {"Male": 1}),
     }
     cg.grid(rows).save(out / "sheet.png")
-    result = cg.audit(params, lambda images: images.mean((1, 2, 3)), "Male", samples=photos, threshold=128)
+    result = cg.audit(params, brightness, "Male", samples=photos, threshold=128)
     print(result)
     return result
 

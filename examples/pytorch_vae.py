@@ -16,7 +16,9 @@ from torch import nn
 import causalgan_jax as cg
 from causalgan_jax.data.demo import CAUSAL_MODEL, demo_people, draw_faces
 
-SIDE, BATCH, KL_WEIGHT = 32, 32, 0.004
+SIDE = 32  # pixels
+BATCH = 32
+KL_WEIGHT = 0.004  # against the mean absolute error of a pixel
 
 
 class Networks(nn.Module):
@@ -26,9 +28,15 @@ class Networks(nn.Module):
             nn.Linear(3 * SIDE**2 + label_count, 128), nn.SiLU(), nn.Linear(128, 2 * latent_size)
         )
         self.decoder = nn.Sequential(
-            *(nn.Linear(latent_size + label_count, 256), nn.SiLU(), nn.Linear(256, 16 * 8 * 8), nn.SiLU()),
-            *(nn.Unflatten(1, (16, 8, 8)), nn.ConvTranspose2d(16, 24, 4, 2, 1), nn.SiLU()),
-            *(nn.ConvTranspose2d(24, 3, 4, 2, 1), nn.Tanh()),
+            nn.Linear(latent_size + label_count, 256),
+            nn.SiLU(),
+            nn.Linear(256, 16 * 8 * 8),
+            nn.SiLU(),
+            nn.Unflatten(1, (16, 8, 8)),
+            nn.ConvTranspose2d(16, 24, kernel_size=4, stride=2, padding=1),
+            nn.SiLU(),
+            nn.ConvTranspose2d(24, 3, kernel_size=4, stride=2, padding=1),
+            nn.Tanh(),
         )
 
     def posterior(self, images, labels):
@@ -57,7 +65,8 @@ class Vae(cg.ImageModel):
 
     @torch.no_grad()
     def abduct(self, weights, images, labels, keys):
-        return self.networks(weights).posterior(torch.tensor(images), torch.tensor(labels))[0].numpy()
+        mean, _ = self.networks(weights).posterior(torch.tensor(images), torch.tensor(labels))
+        return mean.numpy()
 
     def networks(self, weights):
         with torch.device("meta"):
@@ -72,23 +81,32 @@ def train(vae, steps):
     images = torch.tensor(draw_faces(table, looks, SIDE)) / 127.5 - 1
     labels = torch.tensor(np.float32([table[name] for name in vae.labels]).T)
     networks = Networks(vae.latent_size, len(vae.labels))
-    optimizer = torch.optim.Adam(networks.parameters(), 2e-3, (0.9, 0.99), fused=True)
+    optimizer = torch.optim.Adam(networks.parameters(), lr=2e-3, betas=(0.9, 0.99), fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for rows in torch.randint(len(images), (steps, BATCH)):
         mean, log_variance = networks.posterior(images[rows], labels[rows])
-        drawn = networks(mean + torch.randn_like(mean) * (log_variance / 2).exp(), labels[rows])
+        latent = mean + torch.randn_like(mean) * (log_variance / 2).exp()
+        error = (networks(latent, labels[rows]) - images[rows]).abs().mean()
         kl = (mean**2 + log_variance.exp() - log_variance - 1).sum(1).mean() / 2
         optimizer.zero_grad()
-        ((drawn - images[rows]).abs().mean() + KL_WEIGHT * kl).backward()
+        (error + KL_WEIGHT * kl).backward()
         optimizer.step()
         schedule.step()
     return {name: tensor.numpy() for name, tensor in networks.state_dict().items()}
 
 
-def main(workdir, out, steps):
-    cg.save(cg.with_generator(cg.load(workdir), Vae(), train(Vae(), steps)), out)
-    params, key = cg.load(out, image_models=[Vae]), jax.random.key(0)
+def brightness(images):
+    """A stand-in for a classifier to audit."""
+    return images.mean((1, 2, 3))
 
+
+def main(workdir, out, steps):
+    vae = Vae()
+    weights = train(vae, steps)
+    cg.save(cg.with_generator(cg.load(workdir), vae, weights), out)
+    params = cg.load(out, image_models=[Vae])
+
+    key = jax.random.key(0)
     table, looks = demo_people(128, seed=1)
     photos = cg.encode(params, draw_faces(table, looks, SIDE), table, key=key)
     rows = {
@@ -98,7 +116,7 @@ def main(workdir, out, steps):
         "had they been men": cg.counterfactual(params, photos[:10], {"Male": 1}),
     }
     cg.grid(rows).save(out / "sheet.png")
-    result = cg.audit(params, lambda images: images.mean((1, 2, 3)), "Male", samples=photos, threshold=128)
+    result = cg.audit(params, brightness, "Male", samples=photos, threshold=128)
     print(result)
     return result
 

@@ -18,7 +18,7 @@ from sklearn.neural_network import MLPClassifier
 
 import causalgan_jax as cg
 
-ZOOM = 4
+ZOOM = 4  # a stroke's thickness is measured on an enlarged image
 
 
 def intensity(images):
@@ -33,13 +33,14 @@ def thickness(images):
     widths = []
     for image in images[..., 0]:
         large = np.asarray(Image.fromarray(image).resize([ZOOM * len(image)] * 2, Image.Resampling.BICUBIC))
-        depth = ndimage.distance_transform_edt(large >= (int(large.min()) + int(large.max())) / 2)
+        is_stroke = large >= (int(large.min()) + int(large.max())) / 2
+        depth = ndimage.distance_transform_edt(is_stroke)
         ridge = (depth > 0) & (depth >= ndimage.maximum_filter(depth, 3) - 0.5)
         widths.append(2 * depth[ridge].mean() / ZOOM)
     return np.array(widths)
 
 
-def flat(images):
+def normalised(images):
     """Each image at full brightness, so that a dim digit is as easy to read as a bright one."""
     pixels = images.reshape(len(images), -1).astype(np.float32)
     return pixels / pixels.max(1, keepdims=True).clip(1)
@@ -62,22 +63,21 @@ def train(images, table, workdir, steps):
 
 def score(params, images, table, held_out):
     classifier = MLPClassifier([128], early_stopping=True, random_state=0)
-    classifier.fit(flat(images[~held_out]), table.digit[~held_out])
-    predictors = {"digit": lambda x: classifier.predict(flat(x)), "thickness": thickness, "intensity": intensity}
+    classifier.fit(normalised(images[~held_out]), table.digit[~held_out])
+    predictors = {"digit": lambda x: classifier.predict(normalised(x)), "thickness": thickness, "intensity": intensity}
 
     def hidden_layer(x):
-        return np.maximum(flat(x) @ classifier.coefs_[0] + classifier.intercepts_[0], 0)
+        return np.maximum(normalised(x) @ classifier.coefs_[0] + classifier.intercepts_[0], 0)
 
     return cg.score_edits(params, images[held_out], table[held_out], predictors=predictors, features=hidden_layer)
 
 
 def sheet(params, images, table):
     digits = cg.encode(params, images, table, key=jax.random.key(0))
-    settings = [{"thickness": 1.5}, {"thickness": 3.5}, {"intensity": 100}, {"intensity": 220}, {"digit": 3}]
-    edits = {
-        f"do({name}={value})": cg.counterfactual(params, digits, do) for do in settings for name, value in do.items()
-    }
-    return cg.grid({"held-out digits": digits} | edits)
+    rows = {"held-out digits": digits}
+    for name, value in [("thickness", 1.5), ("thickness", 3.5), ("intensity", 100), ("intensity", 220), ("digit", 3)]:
+        rows[f"do({name}={value})"] = cg.counterfactual(params, digits, {name: value})
+    return cg.grid(rows)
 
 
 def main():
@@ -90,7 +90,8 @@ def main():
     held_out = np.arange(len(table)) >= 0.9 * len(table)
     params = train(images[~held_out], table[~held_out], flags.workdir, flags.steps)
     scores = score(params, images, table, held_out)
-    print(scores.round(3).T, pd.Series(scores.attrs["originals"], name="originals").round(3), sep="\n")
+    print(scores.round(3).T)
+    print(pd.Series(scores.attrs["originals"], name="originals").round(3))
     sheet(params, images[held_out][:12], table[held_out][:12]).save(flags.workdir / "edits.png")
 
 

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count, Label, Ordinal
 
-ESTIMATE_SAMPLES = 16_384
+ESTIMATE_SAMPLES = 16_384  # on each side
 # In standard deviations: far above the error of the estimates, so that sampling noise is never marked.
 NOTABLE_GAP = 0.1
-BINS, USUAL_CATEGORIES = 24, 12
+BINS = 24  # of a number's histogram
+USUAL_CATEGORIES = 12  # so many of the commonest get a row each
 
 
 class Marginal(NamedTuple):
     shares: Float[np.ndarray, " bins"]  # of the categories, or of a number's histogram
     mean: float
-    spread: float
+    std: float
 
 
 class Row(NamedTuple):
@@ -42,19 +43,27 @@ class Comparison(NamedTuple):
 
 def estimate(label: Label, codes: Float[np.ndarray, " n"]) -> Marginal:
     if isinstance(label, Continuous):
-        # The bins depend on the label alone, so both sides have the same.
-        low, high = usual_range(label)
-        width = np.ceil((high - low + 1) / BINS) if isinstance(label, Count) else (high - low) / (BINS - 1e-6)
-        bins, count = (codes.clip(low, high) - low) // width, int((high - low) // width) + 1
+        counts = _histogram(label, codes)
     else:
-        bins, count = codes, len(label.categories)
-    return Marginal(np.bincount(bins.astype(int), minlength=count) / len(codes), codes.mean(), codes.std())
+        counts = np.bincount(codes.astype(int), minlength=len(label.categories))
+    return Marginal(counts / len(codes), codes.mean(), codes.std())
+
+
+def _histogram(label: Continuous, codes: Float[np.ndarray, " n"]) -> Int[np.ndarray, " bins"]:
+    """The bins depend on the label alone, so both sides have the same."""
+    low, high = usual_range(label)
+    # A count's bins are a whole number wide. Others are stretched a little, so that the last one includes `high`.
+    width = np.ceil((high - low + 1) / BINS) if isinstance(label, Count) else (high - low) / (BINS - 1e-6)
+    bins = (codes.clip(low, high) - low) // width
+    return np.bincount(bins.astype(int), minlength=int((high - low) // width) + 1)
 
 
 def compare(labels: Sequence[Label], sides: Sequence[dict[str, Marginal]]) -> list[Comparison]:
     """The labels that differ most come first, and the others follow in the graph's order."""
+    if not any(sides):
+        return []
     comparisons = []
-    for label in labels if any(sides) else ():
+    for label in labels:
         pair = [side.get(label.name) for side in sides]
         rows = [_numeric_row(label, pair)] if isinstance(label, Continuous) else _category_rows(label, pair)
         comparisons.append(Comparison(label, rows))
@@ -63,67 +72,85 @@ def compare(labels: Sequence[Label], sides: Sequence[dict[str, Marginal]]) -> li
 
 def usual_range(label: Continuous) -> tuple[float, float]:
     """The label's range, without a heavy tail that would push all other values into one bin."""
-    high = float(label.scale.quantiles([0.99])[0]) if label.scale else label.high
-    return label.low, high if label.low < high < (label.low + label.high) / 2 else label.high
+    if label.scale:
+        percentile_99 = float(label.scale.quantiles([0.99])[0])
+        midpoint = (label.low + label.high) / 2
+        if label.low < percentile_99 < midpoint:
+            return label.low, percentile_99
+    return label.low, label.high
 
 
 def slider_range(label: Continuous) -> tuple[float, float, float]:
     """A slider's ends, and its step: the power of ten that cuts the usual range into 50 to 500 parts."""
     low, high = usual_range(label)
-    decimals = -math.floor(math.log10((high - low or label.spread) / 50))
-    decimals = min(decimals, 0) if isinstance(label, Count) else decimals
+    length = high - low or label.spread
+    decimals = -math.floor(math.log10(length / 50))
+    if isinstance(label, Count):
+        decimals = min(decimals, 0)
     step = 10**-decimals
     # An end that is a float32 may miss a multiple of the step by a little.
-    first, last = math.ceil(low / step - 0.1), math.floor(high / step + 0.1)
-    return round(first * step, decimals), round(last * step, decimals), step
+    first = math.ceil(low / step - 0.1) * step
+    last = math.floor(high / step + 0.1) * step
+    return round(first, decimals), round(last, decimals), step
 
 
 def _numeric_row(label: Continuous, pair: list[Marginal | None]) -> Row:
+    histograms = [side.shares if side else None for side in pair]
+    texts = [_mean_and_std(label, side) if side else None for side in pair]
+    left, right = pair
+    return Row("", histograms, texts, _numeric_gap(left, right) if left and right else 0.0)
+
+
+def _numeric_gap(left: Marginal, right: Marginal) -> float:
     """Compares the means, and also the share below each bin's edge, which shows a difference in shape."""
-    (left, right), gap = pair, 0.0
-    if left and right:
-        below = _share_gap(left.shares.cumsum(), right.shares.cumsum())
-        spread = max(left.spread, right.spread, 1e-6 * abs(left.mean))
-        gap = float(max(_gap(left.mean, right.mean, spread), below.max()))
-    texts = [side and _mean_and_spread(label, side) for side in pair]
-    return Row("", [side and side.shares for side in pair], texts, gap)
+    std = max(left.std, right.std, 1e-6 * abs(left.mean))
+    of_means = _notable_gap(left.mean, right.mean, std)
+    of_shapes = _share_gap(left.shares.cumsum(), right.shares.cumsum()).max()
+    return float(max(of_means, of_shapes))
 
 
-def _mean_and_spread(label: Continuous, side: Marginal) -> str:
-    # A count's mean is no whole number, and needs rounding as a measurement does.
-    spread = float(f"{side.spread:.3g}")
-    return f"{Continuous.text(label, side.mean)} ± {Continuous.text(label, spread)}"
+def _mean_and_std(label: Continuous, side: Marginal) -> str:
+    std = float(f"{side.std:.3g}")
+    # `Count.text` does not round, and a count's mean is no whole number.
+    return f"{Continuous.text(label, side.mean)} ± {Continuous.text(label, std)}"
 
 
 def _category_rows(label: Categorical, pair: list[Marginal | None]) -> list[Row]:
     """The commonest categories that occur, and any other in which the sides differ. One more row sums the rest."""
-    shares = np.array([side.shares for side in pair if side])
+    # A side without samples takes the other's shares here, so that nothing differs.
+    available = [side.shares for side in pair if side]
+    left, right = available[0], available[-1]
 
     def row(value: str, codes: list[int]) -> Row:
-        sums = [side and side.shares[codes].sum() for side in pair]
-        gap = float(_share_gap(*shares[[0, -1]][:, codes].sum(1)))
-        return Row(value, sums, [None if share is None else f"{share:.1%}" for share in sums], gap)
+        shares = [side.shares[codes].sum() if side else None for side in pair]
+        texts = [None if share is None else f"{share:.1%}" for share in shares]
+        gap = float(_share_gap(left[codes].sum(), right[codes].sum()))
+        return Row(f"= {value}", shares, texts, gap)
 
     if isinstance(label, Binary):
-        return [row(f"= {label.text(1)}", [1])]
-    largest = shares.max(0)
-    by_share = np.argsort(-largest, kind="stable")
-    is_shown = _share_gap(shares[0], shares[-1]) > 0
+        return [row(label.text(1), [1])]
+
+    larger_share = np.maximum(left, right)
+    by_share = np.argsort(-larger_share, kind="stable")
+    is_shown = _share_gap(left, right) > 0
     is_shown[by_share[:USUAL_CATEGORIES]] = True
-    is_shown &= largest > 0
-    order = np.arange(len(largest)) if isinstance(label, Ordinal) else by_share
-    shown, others = order[is_shown[order]].tolist(), order[~is_shown[order]].tolist()
-    rows = [row(f"= {label.text(code)}", [code]) for code in shown]
-    members = [row(f"= {label.text(code)}", [code]) for code in others]
+    is_shown &= larger_share > 0
+
+    order = list(range(len(left))) if isinstance(label, Ordinal) else by_share.tolist()
+    rows = [row(label.text(code), [code]) for code in order if is_shown[code]]
+    others = [code for code in order if not is_shown[code]]
+    members = [row(label.text(code), [code]) for code in others]
     if len(members) < 2:
         return rows + members
-    return [*rows, row(f"= any of {len(others)} more", others)._replace(members=members)]
+    return [*rows, row(f"any of {len(others)} more", others)._replace(members=members)]
 
 
 def _share_gap(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return _gap(left, right, np.sqrt(np.maximum(left * (1 - left), right * (1 - right)).clip(1e-4)))
+    variance = np.maximum(left * (1 - left), right * (1 - right))
+    return _notable_gap(left, right, np.sqrt(variance.clip(1e-4)))
 
 
-def _gap(left: np.ndarray | float, right: np.ndarray | float, spread: np.ndarray | float) -> np.ndarray:
-    gap = np.abs(left - right) / np.maximum(spread, 1e-30)
+def _notable_gap(left: np.ndarray | float, right: np.ndarray | float, std: np.ndarray | float) -> np.ndarray:
+    """The difference in standard deviations, or 0 where it is small."""
+    gap = np.abs(left - right) / np.maximum(std, 1e-30)
     return np.where(gap > NOTABLE_GAP, gap, 0)

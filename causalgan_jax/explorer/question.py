@@ -13,7 +13,7 @@ from causalgan_jax.labels.names import canonical
 SHOWN = 24  # individuals on each side
 LARGEST_SEED = 2**31 - 1
 SOURCES = ("left", "right", "photograph")
-_IN_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d*)?")
+_IN_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d*)?")  # such as 55,000 or 1 234.5
 
 
 class Question(NamedTuple):
@@ -44,20 +44,33 @@ def field_name(role: str, label: Label) -> str:
 def read_question(labels: tuple[Label, ...], fields: Mapping[str, str]) -> Question:
     """Each label has the fields `mode`, `value`, `edit` and `known`. An ordered one is observed `from` and `to`."""
     form = _Form(fields)
-    do, given, edit, known = {}, {}, {}, {}
-    source = fields["source"] if fields.get("source") in SOURCES else SOURCES[0]
+    do, given = {}, {}
     for label in labels:
         mode = fields.get(field_name("mode", label))
         if mode == "set":
             do[label.name] = form.value(label, "value", required=True)
+        elif mode == "observed" and is_ordered(label):
+            given[label.name] = form.range(label)
         elif mode == "observed":
-            given[label.name] = form.range(label) if is_ordered(label) else form.value(label, "value", required=True)
-        edit[label.name] = form.value(label, "edit")
-        if source == "photograph":
-            known[label.name] = form.value(label, "known")
-    do, given, edit, known = ({k: v for k, v in own.items() if v is not None} for own in (do, given, edit, known))
-    row, seed = form.whole_number("row", SHOWN - 1), form.whole_number("seed", LARGEST_SEED)
-    return Question(do, given, edit, known, source, row, seed, fields.get("folder", "").strip(), form.problems)
+            given[label.name] = form.value(label, "value", required=True)
+    edit = {label.name: form.value(label, "edit") for label in labels}
+    source = fields["source"] if fields.get("source") in SOURCES else SOURCES[0]
+    known = {label.name: form.value(label, "known") for label in labels} if source == "photograph" else {}
+    return Question(
+        do=_without_blanks(do),
+        given=_without_blanks(given),
+        edit=_without_blanks(edit),
+        known=_without_blanks(known),
+        source=source,
+        row=form.whole_number("row", SHOWN - 1),
+        seed=form.whole_number("seed", LARGEST_SEED),
+        folder=fields.get("folder", "").strip(),
+        problems=form.problems,
+    )
+
+
+def _without_blanks(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 class _Form:
@@ -69,46 +82,55 @@ class _Form:
 
     def value(self, label: Label, role: str, *, required: bool = False) -> Any:
         name = field_name(role, label)
-        if not (self._fields.get(name, "").strip() or required):
+        text = self._fields.get(name, "")
+        if not text.strip() and not required:
             return None
         if isinstance(label, Continuous):
             return self._measurement(label, name)
         with contextlib.suppress(QueryError):
-            return label.categories[int(label.code(self._fields.get(name, "")))]
+            return label.categories[int(label.code(text))]
         self.problems[name] = "Choose a value from the list."
         return None
 
     def range(self, label: Label) -> Any:
-        """An open end is None, since the `repr` of infinity is no Python expression."""
-        names = field_name("from", label), field_name("to", label)
-        low, high = ends = self.value(label, "from"), self.value(label, "to")
-        if self.problems.keys() & names:
+        """A pair of ends, or one value if they are equal. An open end is None, since Python has no literal for inf."""
+        low = self.value(label, "from")
+        high = self.value(label, "to")
+        upper_field = field_name("to", label)
+        if field_name("from", label) in self.problems or upper_field in self.problems:
             return None
-        place: Callable[[Any], float] = label.code if label.discrete else float
-        if None not in ends and place(low) > place(high):
-            self.problems[names[1]] = "The upper end lies below the lower one."
+        code: Callable[[Any], float] = label.code if label.discrete else float
+        if low is not None and high is not None and code(low) > code(high):
+            self.problems[upper_field] = "The upper end lies below the lower one."
             return None
-        return low if low == high else ends
+        return low if low == high else (low, high)
 
     def whole_number(self, name: str, largest: int) -> int:
+        """0 if the field is absent or wrong."""
         if name not in self._fields:
             return 0
         wanted = f"a whole number from 0 to {largest:,}"
-        number = self._number(name, self._fields[name], wanted, lambda it: it.is_integer() and 0 <= it <= largest)
+        number = self._number(name, self._fields[name], wanted, lambda number: _is_count(number) and number <= largest)
         return int(number or 0)
 
     def _measurement(self, label: Continuous, name: str) -> float | None:
         text = self._fields.get(name, "").strip()
-        # Of a label that stays below a thousand, 1,250 may well mean one and a quarter.
-        if _IN_THOUSANDS.fullmatch(text) and max(-label.low, label.high) >= 1000:
+        # For a label that stays below a thousand, 1,250 may well mean one and a quarter.
+        reaches_thousands = max(-label.low, label.high) >= 1000
+        if reaches_thousands and _IN_THOUSANDS.fullmatch(text):
             text = re.sub(r"[,\s]", "", text)
         if isinstance(label, Count):
-            return self._number(name, text, "a whole number, 0 or more", lambda it: it.is_integer() and it >= 0)
+            return self._number(name, text, "a whole number, 0 or more", _is_count)
         return self._number(name, text, f"a number, such as {label.text(label.mean)}", math.isfinite)
 
     def _number(self, name: str, text: str, wanted: str, is_allowed: Callable[[float], bool]) -> float | None:
         with contextlib.suppress(ValueError):
-            if abs(number := float(text)) < LARGEST and is_allowed(number):
+            number = float(text)
+            if abs(number) < LARGEST and is_allowed(number):
                 return number
         self.problems[name] = f"Enter {wanted}."
         return None
+
+
+def _is_count(number: float) -> bool:
+    return number.is_integer() and number >= 0

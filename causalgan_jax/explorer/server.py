@@ -45,8 +45,9 @@ def serving(explorer: Explorer, port: int) -> Iterator[str]:
     except OSError:
         raise ConfigError(f"Port {port} is taken or reserved: choose another, or any free one with --port=0.") from None
     with listener:
-        page.render_panels(explorer, explorer.view({}))  # what a visitor sees first
-        server = uvicorn.Server(uvicorn.Config(make_app(explorer), log_config=None, ws="none", lifespan="off"))
+        page.render_panels(explorer, explorer.view({}))  # compiles and caches what a visitor sees first
+        config = uvicorn.Config(make_app(explorer), log_config=None, ws="none", lifespan="off")
+        server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -57,16 +58,24 @@ def serving(explorer: Explorer, port: int) -> Iterator[str]:
 
 
 def make_app(explorer: Explorer) -> Starlette:
-    # An open page asks again when `start` changes, and reloads when `controls` does.
-    start, controls = uuid.uuid4().hex, hashlib.sha256(ascii(page.render_page(explorer)).encode()).hexdigest()
-    html = page.render_page(explorer, controls).encode(errors="replace")
+    # An open page asks its question again when this changes.
+    start_id = uuid.uuid4().hex
+    # An open page reloads when this changes, as it does if the server is restarted with another model.
+    checksum = hashlib.sha256(ascii(page.render_page(explorer)).encode()).hexdigest()
+    html = page.render_page(explorer, checksum).encode(errors="replace")
 
     def answer(request: Request, body: bytes) -> Response:
         fields = _fields(body)
         view = explorer.view(fields)
-        reply = {"start": start, "controls": controls, "has_photograph": fields.get("photograph") in explorer.uploads}
-        reply |= {"problems": view.question.problems, "own_values": page.own_values(explorer, view)}
-        return JSONResponse(reply | {"panels": page.render_panels(explorer, view)})
+        reply = {
+            "start": start_id,
+            "controls": checksum,
+            "has_photograph": fields.get("photograph") in explorer.uploads,
+            "problems": view.question.problems,
+            "individual_values": page.individual_values(explorer, view),
+            "panels": page.render_panels(explorer, view),
+        }
+        return JSONResponse(reply)
 
     def save(request: Request, body: bytes) -> Response:
         content = explorer.file(_fields(body), request.path_params["part"])
@@ -77,7 +86,7 @@ def make_app(explorer: Explorer) -> Starlette:
 
     routes = [
         Route("/", lambda _: HTMLResponse(html)),
-        Route("/start", lambda _: PlainTextResponse(start)),
+        Route("/start", lambda _: PlainTextResponse(start_id)),
         _post("/answer", answer),
         _post("/save/{part}", save),
         _post("/upload", upload),
@@ -103,13 +112,15 @@ def _post(path: str, respond: Callable[[Request, bytes], Response]) -> Route:
 
 
 async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    """Refuses requests from other sites, and those that are too large."""
     host = request.headers.get("host", "")
-    if not LOCAL_HOSTS.fullmatch(host) or request.headers.get("origin", f"http://{host}") != f"http://{host}":
+    page_origin = f"http://{host}"
+    if not LOCAL_HOSTS.fullmatch(host) or request.headers.get("origin", page_origin) != page_origin:
         return PlainTextResponse("Open the page at 127.0.0.1 or localhost.", 403)
     if "transfer-encoding" in request.headers:
         return PlainTextResponse("A request must state its length.", 411)
     if int(request.headers.get("content-length", 0)) > page.MAX_UPLOAD_BYTES:
-        return PlainTextResponse(f"A request may have at most {page.MAX_UPLOAD_BYTES >> 20} MiB.", 413)
+        return PlainTextResponse(f"A request may have at most {page.MAX_UPLOAD_BYTES // 2**20} MiB.", 413)
     response = await call_next(request)
     response.headers.update({"Content-Security-Policy": POLICY, "Cache-Control": "no-cache"})
     return response

@@ -32,10 +32,11 @@ from causalgan_jax.queries.keys import split_key
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.queries.samples import Samples
 
-CACHED_SIDES, CACHED_UPLOADS = 64, 4
-PREVIEW_SIDE = 800
+CACHED_SIDES = 64  # so that going back to a question draws nothing
+CACHED_UPLOADS = 4  # of all open pages together
+PREVIEW_SIDE = 800  # pixels, of a photograph on the page
 
-Pairs = tuple[tuple[str, Any], ...]
+Pairs = tuple[tuple[str, Any], ...]  # labels and their values, in a form that can be a cache's key
 
 # Python's warning filters belong to the whole process, so only one thread at a time may catch warnings.
 _WARNINGS_LOCK = threading.Lock()
@@ -63,6 +64,8 @@ class Upload(NamedTuple):
 
 @dataclasses.dataclass
 class Side:
+    """The answer to one of the two questions that the page compares."""
+
     do: dict[str, Any]
     given: dict[str, Any]
     samples: Samples | None = None
@@ -71,7 +74,9 @@ class Side:
 
 
 @dataclasses.dataclass
-class Edit:
+class EditedIndividual:
+    """The counterfactual of the chosen sample or photograph."""
+
     upload: Upload | None = None  # if the individual is a photograph
     before: Samples | None = None
     after: Samples | None = None
@@ -83,14 +88,15 @@ class Edit:
 class View(NamedTuple):
     question: Question
     sides: dict[str, Side]
-    edit: Edit
+    edit: EditedIndividual
 
 
 class Explorer:
     """Answers the controls of any number of open pages."""
 
     def __init__(self, model: Model, workdir: str, notice: str = "") -> None:
-        self.model, self.workdir = model, workdir
+        self.model = model
+        self.workdir = workdir
         self.notice = notice  # shown at the top of the page
         self.uploads: dict[str, Upload] = {}  # by ticket
         self._side = functools.lru_cache(CACHED_SIDES)(self._draw_side)
@@ -113,39 +119,49 @@ class Explorer:
             photo = open_photograph(io.BytesIO(content), self.model.window)
         if messages and messages[0].level == "error":
             raise DataError(messages[0].text)
-        (preview := photo.copy()).thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+        preview = photo.copy()
+        preview.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+        upload = Upload(name, photo, preview, messages, {})
+
         ticket = hashlib.sha256(ascii(name).encode() + content).hexdigest()[:32]
-        others = [entry for entry in self.uploads.items() if entry[0] != ticket]
-        self.uploads = dict([*others, (ticket, Upload(name, photo, preview, messages, {}))][-CACHED_UPLOADS:])
+        entries = [entry for entry in self.uploads.items() if entry[0] != ticket]
+        entries.append((ticket, upload))
+        self.uploads = dict(entries[-CACHED_UPLOADS:])  # replaced whole, since other threads read it
         return ticket
 
     def file(self, fields: Mapping[str, str], part: str) -> bytes:
         """The `left` or `right` samples as a zip, or the picture `before` or `after` the edit as a PNG."""
         _, sides, edit = self.view(fields)
-        samples = {**{name: side.samples for name, side in sides.items()}, "before": edit.before, "after": edit.after}
-        if (chosen := samples.get(part)) is None or (part not in sides and chosen.images is None):
-            errors = (message.text for message in sides.get(part, edit).messages if message.level == "error")
-            raise QueryError(next(errors, "There is nothing to save."))
         if part in sides:
-            with tempfile.TemporaryDirectory() as folder:
-                chosen.save(f"{folder}/samples")
-                return Path(shutil.make_archive(f"{folder}/samples", "zip", f"{folder}/samples")).read_bytes()
-        picture = chosen.at_full_size(self.model)[0] if edit.upload else sheets.picture(np.asarray(chosen.images)[0])
-        # The default level takes several times as long on a phone's photograph.
-        picture.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+            side = sides[part]
+            if side.samples is None:
+                raise _nothing_to_save(side.messages)
+            return _zipped(side.samples)
+
+        individual = {"before": edit.before, "after": edit.after}.get(part)
+        if individual is None or individual.images is None:
+            raise _nothing_to_save(edit.messages)
+        if edit.upload:
+            picture = individual.at_full_size(self.model)[0]
+        else:
+            picture = sheets.picture(np.asarray(individual.images)[0])
+        buffer = io.BytesIO()
+        picture.save(buffer, "PNG", compress_level=1)  # the default is several times slower on a phone's photograph
         return buffer.getvalue()
 
     def warm_up(self) -> None:
         """Compiles what a visitor's later questions would otherwise wait for."""
-        first, image_model = self.model.labels[0], self.model.image_model
         compile_programs(self.model.controller, self.model.controller_params)
-        question, sides, _ = self.view({field_name("edit", first): first.text(first.typical_codes()[0])})
+        label = self.model.labels[0]
+        question, sides, _ = self.view({field_name("edit", label): label.text(label.typical_codes()[0])})
+        image_model = self.model.image_model
         if image_model and image_model.jittable and image_model.can_abduct:
             blank = Image.new("RGB", (16, 16))
             self._edit(question._replace(source="photograph"), sides, Upload("", blank, blank, [], {}))
 
     def _draw_side(self, do: Pairs, given: Pairs, seed: int) -> Side:
-        side, key = Side(dict(do), dict(given)), jax.random.key(seed)
+        side = Side(dict(do), dict(given))
+        key = jax.random.key(seed)
         with _reported(side.messages):
             many = jax.device_get(sample(self.model, side.do, side.given, n=ESTIMATE_SAMPLES, key=key, images=False))
             columns = zip(self.model.labels, many.codes.T.astype(float), strict=True)
@@ -155,15 +171,16 @@ class Explorer:
                 side.samples = jax.device_get(rendering.with_images(self.model, side.samples, split_key(key).images))
         return side
 
-    def _edit(self, question: Question, sides: dict[str, Side], upload: Upload | None) -> Edit:
+    def _edit(self, question: Question, sides: dict[str, Side], upload: Upload | None) -> EditedIndividual:
         before, messages = self._individual(question, sides, upload)
-        edit = Edit(upload, messages=list(messages))
+        edit = EditedIndividual(upload, messages=list(messages))
         if before is None:
             return edit
         with _reported(edit.messages):
             key = jax.random.key(question.seed)
             after = counterfactual(self.model, before, question.edit, key=key) if question.edit else before
-            edit.before, edit.after = before, after
+            edit.before = before
+            edit.after = after
             edit.changes = describe_changes(self.model, before, after, question.edit)
             if upload:
                 edit.preview = self._edited_preview(upload, before, after)
@@ -171,33 +188,37 @@ class Explorer:
 
     def _individual(self, question: Question, sides: dict[str, Side], upload: Upload | None) -> Individual:
         if question.source != "photograph":
-            if (samples := sides[question.source].samples) is None:
+            samples = sides[question.source].samples
+            if samples is None:
                 return Individual(None, [Message("error", "That side has no samples: choose another individual.")])
             return Individual(samples[question.row], [])
         if upload is None:
             missing = "The server holds no photograph for this page: upload one, or choose a sample."
             return Individual(None, [Message("error", missing)])
         # A slider asks for many counterfactuals of one encoding.
-        asked = tuple(question.known.items()), question.seed
-        if (individual := upload.encoded.get(asked)) is None:
+        cache_key = (tuple(question.known.items()), question.seed)
+        individual = upload.encoded.get(cache_key)
+        if individual is None:
             individual = Individual(None, list(upload.messages))
             with _reported(individual.messages):
                 individual = individual._replace(samples=self._encode(upload, question))
             upload.encoded.clear()
-            upload.encoded[asked] = individual
+            upload.encoded[cache_key] = individual
         return individual
 
     def _encode(self, upload: Upload, question: Question) -> Samples:
-        image_model = rendering.require_image_model(self.model)
-        needed = [] if image_model.can_read_labels else [self.model.graph.names[i] for i in self.model.image_columns]
-        if missing := [name for name in needed if name not in question.known]:
-            raise QueryError(f"This model cannot read a photograph's labels: give the true {', '.join(missing)}.")
+        if not rendering.require_image_model(self.model).can_read_labels:
+            needed = [self.model.graph.names[column] for column in self.model.image_columns]
+            if missing := [name for name in needed if name not in question.known]:
+                raise QueryError(f"This model cannot read a photograph's labels: give the true {', '.join(missing)}.")
         return encode(self.model, [upload.photo], question.known, key=jax.random.key(question.seed))
 
     def _edited_preview(self, upload: Upload, before: Samples, after: Samples) -> Image.Image:
-        """Pasting into a phone's photograph takes seconds, so that waits until the picture is saved."""
-        left, _, right, _ = square_of(self.model, upload.photo)
-        crop = self.model.crop and max(1, round((right - left) * upload.preview.width / upload.photo.width))
+        """The edit pasted into the preview. Pasting into a phone's photograph takes seconds, and waits for Save."""
+        crop = self.model.crop
+        if crop:
+            left, _, right, _ = square_of(self.model, upload.photo)
+            crop = max(1, round((right - left) * upload.preview.width / upload.photo.width))
         scaled = self.model.replace(crop=crop, source_side=None)
         return at_full_size(scaled, upload.preview, np.asarray(before.images)[0], np.asarray(after.images)[0])
 
@@ -211,4 +232,18 @@ def _reported(messages: list[Message]) -> Iterator[None]:
             yield
         except CausalGanError as error:
             messages.append(Message("error", str(error)))
-    messages.extend(dict.fromkeys(Message("warning", str(warning.message)) for warning in caught))
+    distinct_texts = dict.fromkeys(str(warning.message) for warning in caught)
+    messages.extend(Message("warning", text) for text in distinct_texts)
+
+
+def _zipped(samples: Samples) -> bytes:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = f"{temporary}/samples"
+        samples.save(folder)
+        return Path(shutil.make_archive(folder, "zip", folder)).read_bytes()
+
+
+def _nothing_to_save(messages: list[Message]) -> QueryError:
+    """The error that left nothing to save, if there was one."""
+    errors = [message.text for message in messages if message.level == "error"]
+    return QueryError(errors[0] if errors else "There is nothing to save.")

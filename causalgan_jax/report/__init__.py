@@ -1,1 +1,1 @@
-"""Pictures of a model and of the numbers about it."""
+"""A run's report: its figures, its verdicts, and advice on what to do next."""

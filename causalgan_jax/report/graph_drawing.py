@@ -4,16 +4,17 @@ import contextlib
 import io
 import itertools
 import math
-import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from PIL import Image
 
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.names import position
+from causalgan_jax.report.descriptions import count_wide_characters, is_wide_character
 from causalgan_jax.report.graph_layout import depths, lay_out
 from causalgan_jax.sheets import font_file
 
@@ -22,16 +23,32 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from matplotlib.font_manager import FontProperties
 
-# A graph beyond any of these is drawn as a ring, whose chords cannot pass behind a label.
-MAX_COLUMNS, MAX_ROWS, MAX_LANES = 12, 60, 120
-MAX_RING_EDGES = 5000
-MAX_NAME = 32
-MAX_PIXELS = 2400
+# A graph beyond any of these three is drawn as a ring, whose chords cannot pass behind a label.
+MAX_COLUMNS = 12
+MAX_ROWS = 60
+MAX_LANES = 120
+MAX_RING_EDGES = 5000  # of a denser graph, only some edges are drawn
+MAX_NAME = 32  # characters
+MAX_PIXELS = 2400  # along a PNG's longer side
 
-FONT, BOX, ROW, BETWEEN, MARGIN = 10, 22, 32, 56, 12
-INK, CUT = "#44505c", "#d1603d"
-FREE, SET, SEEN = "#f2f4f7", "#f9c9b3", "#b9d8f2"
+POINTS_PER_INCH = 72
+FONT_SIZE = 10
+BOX_HEIGHT = 22
+BOX_PADDING = 8  # on each side of a name
+ROW_HEIGHT = 32
+COLUMN_GAP = 56
+STRAIGHT_END = 10  # of an edge, which holds its arrowhead
+MARGIN = 12
+
+INK = "#44505c"  # outlines and edges
+CUT = "#d1603d"  # the edges into a label that is set
+FREE = "#f2f4f7"  # a label that is neither set nor observed
+SET = "#f9c9b3"
+OBSERVED = "#b9d8f2"
+
 HIDDEN_CAUSE = "hidden cause"
+
+Line = Float[np.ndarray, "points 2"]
 
 
 class _Node(NamedTuple):
@@ -39,6 +56,12 @@ class _Node(NamedTuple):
     width: float
     colour: str
     is_hidden: bool = False
+
+
+class _Edge(NamedTuple):
+    cause: _Node
+    effect: _Node
+    line: Line
 
 
 def draw_graph(graph: Graph, *, intervened: Iterable[str] = (), observed: Iterable[str] = ()) -> Image.Image:
@@ -76,30 +99,39 @@ def _ignoring_missing_glyphs() -> Iterator[None]:
 def _figure(graph: Graph, intervened: Iterable[str], observed: Iterable[str]) -> "Figure":
     from matplotlib.figure import Figure
 
-    colours = {position(name, graph.names): SEEN for name in observed}
-    colours |= {position(name, graph.names): SET for name in intervened}
-    nodes = [_Node(HIDDEN_CAUSE, _width(HIDDEN_CAUSE), "white", is_hidden=True) for _ in graph.confounders]
-    for index, text in enumerate(map(_one_short_line, graph.names)):
-        nodes.append(_Node(text, _width(text), colours.get(index, FREE)))
-
-    figure = Figure(dpi=72, facecolor="white")
+    figure = Figure(dpi=POINTS_PER_INCH, facecolor="white")
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    drawn = _with_hidden_nodes(graph)
-    width, height = (_draw_columns if _fits_columns(drawn) else _draw_ring)(axes, drawn, nodes)
+    nodes = _nodes(graph, intervened, observed)
+    full_graph = _with_hidden_nodes(graph)
+    draw = _draw_columns if _fits_columns(full_graph) else _draw_ring
+    width, height = draw(axes, full_graph, nodes)
     axes.set(xlim=(-MARGIN, width + MARGIN), ylim=(height + MARGIN, -MARGIN))
-    figure.set_size_inches((width + 2 * MARGIN) / 72, (height + 2 * MARGIN) / 72)
+    figure.set_size_inches((width + 2 * MARGIN) / POINTS_PER_INCH, (height + 2 * MARGIN) / POINTS_PER_INCH)
     return figure
+
+
+def _nodes(graph: Graph, intervened: Iterable[str], observed: Iterable[str]) -> list[_Node]:
+    """The hidden causes, and then the labels."""
+    colours = {position(name, graph.names): OBSERVED for name in observed}
+    colours |= {position(name, graph.names): SET for name in intervened}
+    nodes = [_Node(HIDDEN_CAUSE, _width(HIDDEN_CAUSE), "white", is_hidden=True) for _ in graph.confounders]
+    for index, name in enumerate(graph.names):
+        text = _one_short_line(name)
+        nodes.append(_Node(text, _width(text), colours.get(index, FREE)))
+    return nodes
 
 
 def _with_hidden_nodes(graph: Graph) -> Graph:
     """The graph with each hidden cause as a node of its own, before the labels."""
-    count = len(graph.confounders)
-    parents = [[count + parent for parent in own] for own in graph.parents]
-    for hidden, shared in enumerate(graph.confounders):
-        for index in shared:
-            parents[index].append(hidden)
-    return Graph((HIDDEN_CAUSE,) * count + graph.names, ((),) * count + tuple(map(tuple, parents)))
+    hidden_count = len(graph.confounders)
+    parents = [[hidden_count + cause for cause in causes] for causes in graph.parents]
+    for hidden, effects in enumerate(graph.confounders):
+        for effect in effects:
+            parents[effect].append(hidden)
+    names = (HIDDEN_CAUSE,) * hidden_count + graph.names
+    hidden_parents = ((),) * hidden_count
+    return Graph(names, hidden_parents + tuple(map(tuple, parents)))
 
 
 def _one_short_line(name: str) -> str:
@@ -110,113 +142,165 @@ def _one_short_line(name: str) -> str:
 def _font(text: str) -> "FontProperties":
     from matplotlib.font_manager import FontProperties
 
-    return FontProperties(family=["sans-serif"], fname=font_file(text), size=FONT)
+    return FontProperties(family=["sans-serif"], fname=font_file(text), size=FONT_SIZE)
 
 
 def _width(text: str) -> float:
     """An East Asian character is a full square, even where no installed font has it."""
     from matplotlib.textpath import text_to_path
 
-    narrow = "".join(character for character in text if unicodedata.east_asian_width(character) not in "WF")
-    measured = text_to_path.get_text_width_height_descent(narrow, _font(narrow), ismath=False)[0]
-    return measured + FONT * (len(text) - len(narrow))
+    narrow = "".join(character for character in text if not is_wide_character(character))
+    narrow_width, _, _ = text_to_path.get_text_width_height_descent(narrow, _font(narrow), ismath=False)
+    return narrow_width + FONT_SIZE * count_wide_characters(text)
+
+
+def _edges(graph: Graph) -> list[tuple[int, int]]:
+    return [(cause, effect) for effect, causes in enumerate(graph.parents) for cause in causes]
 
 
 def _fits_columns(graph: Graph) -> bool:
     depth = depths(graph)
-    lanes = sum(depth[effect] - depth[cause] - 1 for effect, causes in enumerate(graph.parents) for cause in causes)
-    return max(depth) < MAX_COLUMNS and int(np.bincount(depth).max()) <= MAX_ROWS and lanes <= MAX_LANES
+    rows = int(np.bincount(depth).max())
+    lanes = sum(depth[effect] - depth[cause] - 1 for cause, effect in _edges(graph))
+    return max(depth) < MAX_COLUMNS and rows <= MAX_ROWS and lanes <= MAX_LANES
 
 
 def _draw_columns(axes: "Axes", graph: Graph, nodes: Sequence[_Node]) -> tuple[float, float]:
+    """Returns the drawing's width and height."""
+    column, height, routes = lay_out(graph)
+    column_widths = np.zeros(max(column) + 1)
+    for index, node in enumerate(nodes):
+        column_widths[column[index]] = max(column_widths[column[index]], node.width + 2 * BOX_PADDING)
+    column_rights = (column_widths + COLUMN_GAP).cumsum() - COLUMN_GAP
+
+    # For each slot of the layout:
+    width = column_widths[column]
+    right = column_rights[column]
+    y = np.array(height) * ROW_HEIGHT + BOX_HEIGHT / 2
+    for index, node in enumerate(nodes):
+        _draw_box(axes, node, right[index] - width[index], y[index], width[index])
+
+    edges = []
+    for route in routes:
+        line = _line_along(route, right, y, _arrival_offset(route, routes, y))
+        edges.append(_Edge(nodes[route[0]], nodes[route[-1]], line))
+    _draw_arrows(axes, edges, opacity=1)
+    return column_rights[-1], y.max() + BOX_HEIGHT / 2
+
+
+def _draw_box(axes: "Axes", node: _Node, left: float, y: float, width: float) -> None:
     from matplotlib.patches import FancyBboxPatch
 
-    column, height, routes = lay_out(graph)
-    widths = np.zeros(max(column) + 1)
-    np.maximum.at(widths, column[: len(nodes)], [node.width + 16 for node in nodes])
-    right = (widths + BETWEEN).cumsum() - BETWEEN
-    left, y = right - widths, np.array(height) * ROW + BOX / 2
-    for index, node in enumerate(nodes):
-        place = column[index]
-        corner = left[place], y[index] - BOX / 2
-        style: dict[str, Any] = {
-            "facecolor": node.colour,
-            "edgecolor": INK,
-            "linestyle": "dashed" if node.is_hidden else "solid",
-        }
-        axes.add_artist(FancyBboxPatch(corner, widths[place], BOX, "round,pad=0,rounding_size=5", **style))
-        _write(axes, left[place] + widths[place] / 2, y[index], node.text, ha="center")
+    box = FancyBboxPatch(
+        (left, y - BOX_HEIGHT / 2),
+        width,
+        BOX_HEIGHT,
+        "round,pad=0,rounding_size=5",
+        facecolor=node.colour,
+        edgecolor=INK,
+        linestyle="dashed" if node.is_hidden else "solid",
+    )
+    axes.add_artist(box)
+    _write(axes, left + width / 2, y, node.text, ha="center")
 
-    along = np.linspace(0, 1, 24)
-    eased, lines = along**2 * (3 - 2 * along), []
-    for route in routes:
-        # Arrows into one label end side by side, in the order in which they come.
-        arriving = sorted(y[other[-2]] for other in routes if other[-1] == route[-1])
-        offset = (arriving.index(y[route[-2]]) - (len(arriving) - 1) / 2) * min(6, (BOX - 4) / len(arriving))
-        bends = []
-        for start, end in itertools.pairwise(route):
-            rise = y[end] + offset * (end == route[-1]) - y[start]
-            bends.append(np.stack([right[column[start]] + along * (BETWEEN - 10), y[start] + eased * rise], axis=1))
-        lines.append(np.concatenate([*bends, bends[-1][-1:] + np.array([10, 0])]))
-    _draw_arrows(axes, lines, [(nodes[route[0]], nodes[route[-1]]) for route in routes], opacity=1)
-    return right[-1], y.max() + BOX / 2
+
+def _arrival_offset(route: list[int], routes: list[list[int]], y: Float[np.ndarray, " slots"]) -> float:
+    """How far from the middle of its box an arrow ends. Those into one label end side by side, without crossing."""
+    origins = sorted(y[other[-2]] for other in routes if other[-1] == route[-1])
+    rank = origins.index(y[route[-2]])
+    spacing = min(6, (BOX_HEIGHT - 4) / len(origins))
+    return (rank - (len(origins) - 1) / 2) * spacing
+
+
+def _line_along(
+    route: list[int], right: Float[np.ndarray, " slots"], y: Float[np.ndarray, " slots"], arrival_offset: float
+) -> Line:
+    """The line bends in each gap between two columns, and runs straight through a column."""
+    progress = np.linspace(0, 1, 24)
+    smoothstep = progress**2 * (3 - 2 * progress)
+    bends = []
+    for start, end in itertools.pairwise(route):
+        end_y = y[end] + arrival_offset if end == route[-1] else y[end]
+        xs = right[start] + progress * (COLUMN_GAP - STRAIGHT_END)
+        ys = y[start] + smoothstep * (end_y - y[start])
+        bends.append(np.stack([xs, ys], axis=1))
+    tip = bends[-1][-1] + np.array([STRAIGHT_END, 0])
+    return np.vstack([*bends, tip])
 
 
 def _draw_ring(axes: "Axes", graph: Graph, nodes: Sequence[_Node]) -> tuple[float, float]:
-    """Clockwise from the top, in topological order."""
-    radius = max(150, len(nodes) * (FONT + 2) / math.tau)
+    """The labels go clockwise from the top, in topological order. Returns the drawing's width and height."""
+    radius = max(150, len(nodes) * (FONT_SIZE + 2) / math.tau)
     centre = radius + max(node.width for node in nodes) + 10
     angles = np.arange(len(nodes)) / len(nodes) * math.tau
     outward = np.stack([np.sin(angles), -np.cos(angles)], axis=1)
     dots = centre + (radius + 4) * outward
     axes.scatter(dots[:, 0], dots[:, 1], s=50, c=[node.colour for node in nodes], edgecolors=INK)
-    for node, angle, (x, y) in zip(nodes, np.degrees(angles), centre + (radius + 10) * outward, strict=True):
-        turn, side = (90 - angle, "left") if angle < 180 else (270 - angle, "right")
-        _write(axes, x, y, node.text, ha=side, rotation=turn, rotation_mode="anchor")
 
-    edges = [(cause, effect) for effect, causes in enumerate(graph.parents) for cause in causes]
-    shown = edges[:: max(1, math.ceil(len(edges) / MAX_RING_EDGES))]
-    if len(shown) < len(edges):
-        _write(axes, 0, 0, f"{len(shown):,} of {len(edges):,} edges are drawn", ha="left")
-    along, lines = np.linspace(0, 1, 16)[:, None], []
-    for cause, effect in shown:
-        start, end = radius * outward[cause], radius * outward[effect]
-        bend = (start + end) / 2 * (1 - np.linalg.norm(start - end) / (2 * radius)) * 0.85
-        lines.append(centre + (1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end)
-    opacity = min(1, 12 / math.sqrt(len(lines) + 1))
-    _draw_arrows(axes, lines, [(nodes[cause], nodes[effect]) for cause, effect in shown], opacity=opacity)
+    anchors = centre + (radius + 10) * outward
+    for node, angle, (x, y) in zip(nodes, np.degrees(angles), anchors, strict=True):
+        if angle < 180:
+            _write(axes, x, y, node.text, ha="left", rotation=90 - angle, rotation_mode="anchor")
+        else:  # turned, so that it is not upside down
+            _write(axes, x, y, node.text, ha="right", rotation=270 - angle, rotation_mode="anchor")
+
+    pairs = _edges(graph)
+    stride = max(1, math.ceil(len(pairs) / MAX_RING_EDGES))
+    edges = []
+    for cause, effect in pairs[::stride]:
+        line = centre + _chord(radius * outward[cause], radius * outward[effect], radius)
+        edges.append(_Edge(nodes[cause], nodes[effect], line))
+    if len(edges) < len(pairs):
+        _write(axes, 0, 0, f"{len(edges):,} of {len(pairs):,} edges are drawn", ha="left")
+    _draw_arrows(axes, edges, opacity=min(1, 12 / math.sqrt(len(edges) + 1)))
     return 2 * centre, 2 * centre
 
 
-def _draw_arrows(
-    axes: "Axes", lines: Sequence[np.ndarray], ends: Sequence[tuple[_Node, _Node]], *, opacity: float
-) -> None:
-    """Each line runs between two `ends`. A cut edge is dashed, and ends in a cross instead of a head."""
+def _chord(start: Float[np.ndarray, "2"], end: Float[np.ndarray, "2"], radius: float) -> Line:
+    """A quadratic Bézier curve between two points on the ring. The longer it is, the nearer it passes the centre."""
+    share_of_diameter = np.linalg.norm(start - end) / (2 * radius)
+    control = (start + end) / 2 * (1 - share_of_diameter) * 0.85
+    t = np.linspace(0, 1, 16)[:, None]
+    return (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
+
+
+def _draw_arrows(axes: "Axes", edges: Sequence[_Edge], *, opacity: float) -> None:
+    """A cut edge is dashed, and ends in a cross instead of a head."""
     from matplotlib.collections import LineCollection, PolyCollection
 
-    whole: list[np.ndarray] = []
-    hidden: list[np.ndarray] = []
-    broken, heads, crosses = [], [], []
-    for line, (cause, effect) in zip(lines, ends, strict=True):
-        tip, forward = line[-1], (line[-1] - line[-2]) / np.linalg.norm(line[-1] - line[-2])
+    solid_lines = []
+    hidden_lines = []
+    heads = []
+    cut_lines = []
+    crosses = []
+    for cause, effect, line in edges:
+        tip = line[-1]
+        forward = (tip - line[-2]) / np.linalg.norm(tip - line[-2])
         sideways = np.array([-forward[1], forward[0]])
         if effect.colour == SET:
-            middle = tip - 9 * forward
-            broken.append(np.concatenate([line[:-1], middle[None]]))
-            crosses += [[middle - 2.5 * arm, middle + 2.5 * arm] for arm in (forward + sideways, forward - sideways)]
+            cross_centre = tip - 9 * forward
+            cut_lines.append(np.vstack([line[:-1], cross_centre]))
+            for diagonal in (forward + sideways, forward - sideways):
+                crosses.append([cross_centre - 2.5 * diagonal, cross_centre + 2.5 * diagonal])
+            continue
+        if cause.is_hidden:
+            hidden_lines.append(line)
         else:
-            (hidden if cause.is_hidden else whole).append(line)
-            heads.append([tip, tip - 7 * forward + 2.5 * sideways, tip - 7 * forward - 2.5 * sideways])
+            solid_lines.append(line)
+        head_base = tip - 7 * forward
+        heads.append([tip, head_base + 2.5 * sideways, head_base - 2.5 * sideways])
+
     for collection in (
-        LineCollection(whole, colors=INK, linewidths=1, alpha=opacity),
-        LineCollection(hidden, colors=INK, linewidths=1, linestyles="dashed", alpha=opacity),
+        LineCollection(solid_lines, colors=INK, linewidths=1, alpha=opacity),
+        LineCollection(hidden_lines, colors=INK, linewidths=1, linestyles="dashed", alpha=opacity),
         PolyCollection(heads, facecolors=INK, linewidths=0, alpha=opacity),
-        LineCollection(broken, colors=CUT, linewidths=0.8, linestyles="dashed", alpha=0.6),
+        LineCollection(cut_lines, colors=CUT, linewidths=0.8, linestyles="dashed", alpha=0.6),
         LineCollection(crosses, colors=CUT, linewidths=1.4),
     ):
         axes.add_collection(collection, autolim=False)
 
 
 def _write(axes: "Axes", x: float, y: float, text: str, **placement: Any) -> None:
+    """A name is plain text, even if it has dollar signs."""
     style: dict[str, Any] = {"color": "black", "va": "center_baseline", "parse_math": False, "usetex": False}
     axes.text(x, y, text, fontproperties=_font(text), **style, **placement)

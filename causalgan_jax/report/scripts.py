@@ -16,6 +16,8 @@ class RunPath(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Commands:
+    """For a run whose config says where its data is."""
+
     is_remote: bool
 
     @property
@@ -26,8 +28,14 @@ class Commands:
 
     def train(self, settings: Settings, workdir: RunPath) -> str:
         """A new folder starts from this run's settings."""
-        config = f"--config={self._word(RunPath(f'/{RECORD_FILE}'))} " if workdir.suffix else ""
-        return f"causalgan {config}--workdir={self._word(workdir)} {self.settings(settings)}".rstrip()
+        words = ["causalgan"]
+        if workdir.suffix:
+            record = RunPath(f"/{RECORD_FILE}")
+            words.append(f"--config={self._word(record)}")
+        words.append(f"--workdir={self._word(workdir)}")
+        if settings:
+            words.append(self.settings(settings))
+        return " ".join(words)
 
     def evaluate(self, workdir: RunPath) -> str:
         return f"causalgan evaluate --workdir={self._word(workdir)}"
@@ -36,8 +44,10 @@ class Commands:
         return " ".join(f"--config.{key}={self._word(value)}" for key, value in settings.items())
 
     def _word(self, value: Any) -> str:
+        if not isinstance(value, RunPath):
+            return str(value)
         folder = "$RUN" if self.is_remote else "$PWD"
-        return f'"{folder}{value.suffix}"' if isinstance(value, RunPath) else str(value)
+        return f'"{folder}{value.suffix}"'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +71,8 @@ class Python:
         return "\n".join(f"config.{key} = {self._expression(value)}" for key, value in settings.items())
 
     def _arguments(self, workdir: RunPath) -> str:
-        return f"{self._expression(workdir)}, labels=labels" + (", images=images" if self.has_images else "")
+        images = ", images=images" if self.has_images else ""
+        return f"{self._expression(workdir)}, labels=labels{images}"
 
     def _expression(self, value: Any) -> str:
         if not isinstance(value, RunPath):

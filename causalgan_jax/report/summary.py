@@ -7,9 +7,10 @@ import pandas as pd
 from causalgan_jax.evaluation.findings import Numbers
 from causalgan_jax.report.verdicts.verdict import Action
 
+OF_LABELS = ("graph", "labels")  # the verdicts that need no pictures
 # Each use of a model, and the verdicts that it rests on.
 USES = {
-    "answers about the labels": ("graph", "labels"),
+    "answers about the labels": OF_LABELS,
     "pictures that show their labels": ("obedience",),
     "unseen combinations": ("unseen",),
     "pairs that differ in one label": ("locality",),
@@ -18,47 +19,52 @@ USES = {
     "training a classifier": ("transfer",),
 }
 WORST_FIRST = ("bad", "doubtful", "not measured", "good")
-BETTER, WORSE = 0.9, 1.25  # the monitor's distance, over what it was halfway
+# How the opening sentence speaks of each level, in its order.
+CLAIMS = {
+    "good": "can be trusted for",
+    "doubtful": "is doubtful for",
+    "bad": "cannot be trusted for",
+    "not measured": "has not been tested for",
+}
+BETTER = 0.9  # the monitor's distance is still falling if it is under this multiple of what it was halfway
+WORSE = 1.25  # and it has risen if it is over this multiple
 
 
 def summary(metrics: Numbers) -> str:
     """One sentence on what the model can and cannot be trusted for."""
+    uses = _uses_by_level(metrics)
+    clauses = [f"{claim} {_listed(uses[level])}" for level, claim in CLAIMS.items() if uses[level]]
+    if not metrics["has_images"]:
+        clauses.append("draws no images")
+    return f"This model {'; it '.join(clauses)}."
+
+
+def _uses_by_level(metrics: Numbers) -> dict[str, list[str]]:
+    """A use gets the worst level of its verdicts. A verdict with nothing to test is left out."""
     levels = {verdict["name"]: verdict["level"] for verdict in metrics["verdicts"]}
+    if not metrics["has_images"]:
+        levels = {name: levels[name] for name in OF_LABELS}
     if not metrics["graph_check"]["claims"]:
         del levels["graph"]
     if "unseen" in metrics and not metrics["unseen"]["combinations"]:
         del levels["unseen"]
+
     uses: dict[str, list[str]] = {level: [] for level in WORST_FIRST}
-    for use, names in list(USES.items())[: None if metrics["has_images"] else 1]:
-        if own := [levels[name] for name in names if name in levels]:
-            level = min(own, key=WORST_FIRST.index)
-            uses[level].append(
-                f"{use} (if the graph's arrows are right)" if level == "good" and "graph" in names else use
-            )
-    claims = {
-        "good": "can be trusted for",
-        "doubtful": "is doubtful for",
-        "bad": "cannot be trusted for",
-        "not measured": "has not been tested for",
-    }
-    parts = [f"{claim} {_listed(uses[level])}" for level, claim in claims.items() if uses[level]]
-    return f"This model {'; it '.join(parts + ['draws no images'] * (not metrics['has_images']))}."
+    for use, names in USES.items():
+        if use_levels := [levels[name] for name in names if name in levels]:
+            level = min(use_levels, key=WORST_FIRST.index)
+            caveat = " (if the graph's arrows are right)" if level == "good" and "graph" in names else ""
+            uses[level].append(use + caveat)
+    return uses
 
 
 def more_training(metrics: Numbers, monitor: pd.DataFrame) -> Numbers:
     """Would it help? The monitor's latest measures are compared with those from the middle of the run."""
     if not metrics["has_images"]:
-        check = metrics["graph_check"]
-        if any(entry["differs"] for entry in check["marginals"].values()) and not check["contradicted"]:
-            return _answer(None, "Perhaps: some label's own distribution is not fitted yet.", "refit")
-        limit = "the graph" if check["contradicted"] else "the table"
-        return _answer(False, f"No: the fit is limited by {limit}, and not by the number of steps.")
+        return _more_training_of_labels(metrics["graph_check"])
     if len(monitor) < 2:
         return _answer(None, "The run is too short for its curves to tell.")
-    last, count = monitor.step.max(), max(len(monitor) // 5, 1)
-    now = monitor.tail(count).median()
-    earlier = monitor.head(-count)
-    then = earlier.loc[(earlier.step - last / 2).abs().nsmallest(count).index].median()
+    then, now = _halfway_and_latest(monitor)
     change = (
         f"From step {then.step:,.0f} to {now.step:,.0f}, the monitor's distance from real images went from "
         f"{then.distance:.3f} to {now.distance:.3f}, and obedience from {then.obedience:.2f} to {now.obedience:.2f}."
@@ -70,12 +76,28 @@ def more_training(metrics: Numbers, monitor: pd.DataFrame) -> Numbers:
     return _answer(False, f"Probably little. {change} These measures are coarse: compare the figures of each step.")
 
 
+def _more_training_of_labels(check: Numbers) -> Numbers:
+    if any(entry["differs"] for entry in check["marginals"].values()) and not check["contradicted"]:
+        return _answer(None, "Perhaps: some label's own distribution is not fitted yet.", "refit")
+    limit = "the graph" if check["contradicted"] else "the table"
+    return _answer(False, f"No: the fit is limited by {limit}, and not by the number of steps.")
+
+
+def _halfway_and_latest(monitor: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """Each is the median of a fifth of the monitor's rows, since one row is noisy."""
+    count = max(len(monitor) // 5, 1)
+    earlier = monitor.head(-count)
+    steps_from_halfway = (earlier.step - monitor.step.max() / 2).abs()
+    halfway = earlier.loc[steps_from_halfway.nsmallest(count).index]
+    return halfway.median(), monitor.tail(count).median()
+
+
 def in_view_of_verdicts(metrics: Numbers) -> Numbers:
-    """`more_training`. Where the curves cannot tell, the verdicts on the pictures do."""
+    """The answer of `more_training` or, where the curves cannot tell, one from the verdicts on the pictures."""
     answer = metrics["more_training"]
     if answer["helps"] is not None or not metrics["has_images"]:
         return answer
-    of_pictures = [verdict for verdict in metrics["verdicts"] if verdict["name"] not in ("graph", "labels")]
+    of_pictures = [verdict for verdict in metrics["verdicts"] if verdict["name"] not in OF_LABELS]
     if any(verdict["action"] == "train_on" for verdict in of_pictures):
         return _answer(True, "Probably: the pictures fall short, and a short run usually gains from more.", "train_on")
     if {verdict["level"] for verdict in of_pictures} - {"not measured"} == {"good"}:
@@ -87,5 +109,6 @@ def _answer(helps: bool | None, finding: str, action: Action | Literal[""] = "")
     return {"helps": helps, "finding": finding, "action": action}
 
 
-def _listed(words: list[str]) -> str:
-    return " and for ".join(filter(None, [", for ".join(words[:-1]), words[-1]]))
+def _listed(uses: list[str]) -> str:
+    *others, last = uses
+    return f"{', for '.join(others)} and for {last}" if others else last

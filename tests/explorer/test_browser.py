@@ -26,7 +26,10 @@ PHOTO = np.random.default_rng(0).integers(0, 128, (48, 48, 3), np.uint8)
 
 class Page:
     def __init__(self, browser, folder):
-        self.browser, self.folder, self.find, self.wait_for = browser, folder, browser.find, browser.wait_for
+        self.browser = browser
+        self.folder = folder
+        self.find = browser.find
+        self.wait_for = browser.wait_for
 
     def visit(self, address, question=(), width=720):
         self.browser.resize(width, 600)
@@ -54,8 +57,8 @@ class Page:
 
     def texts(self, selector):
         """Of the elements that are laid out."""
-        found = "[...document.querySelectorAll(arguments[0])].filter((each) => each.offsetParent)"
-        return self.browser.run(f"return {found}.map((each) => each.textContent.trim())", selector)
+        elements = "[...document.querySelectorAll(arguments[0])].filter((each) => each.offsetParent)"
+        return self.browser.run(f"return {elements}.map((each) => each.textContent.trim())", selector)
 
     def upload(self, name, content=None):
         if content is None:
@@ -175,6 +178,10 @@ def test_choosing_from_a_long_list(page, clinic):
         assert not page.texts(".spelled")
         page.select("value.ward", wards[-1])
         assert page.texts(".spelled") == [wards[-1]] and not page.browser.scrolls_sideways()
+        page.browser.resize(1050, 600)  # where the select has room for it
+        page.browser.wait_until(lambda: not page.texts(".spelled"))
+        page.browser.resize(390, 600)
+        page.browser.wait_until(lambda: page.texts(".spelled"))
 
         assert not page.texts(".member")
         page.find("#distributions summary").click()
@@ -192,8 +199,8 @@ def test_a_slider_sweeps_one_individual_while_it_is_held(page, clinic):
     with server.serving(clinic, 0) as address:
         page.visit(address, {"row": 3}, width=1400)
         slider = page.find("[data-for='edit.dose']")
-        own = clinic.view({}).sides["left"].samples.to_dataframe()["dose"][3]
-        assert float(slider.get_property("value")) == pytest.approx(np.clip(own, 0, 10), abs=0.051)
+        dose = clinic.view({}).sides["left"].samples.to_dataframe()["dose"][3]
+        assert float(slider.get_property("value")) == pytest.approx(np.clip(dose, 0, 10), abs=0.051)
         page.browser.run("arguments[0].scrollIntoView({block: 'center'})", slider)
         ActionChains(page.browser.driver).click_and_hold(slider).move_by_offset(slider.rect["width"] / 2, 0).perform()
         page.wait_for(" to 10, set", "#counterfactual")
@@ -230,6 +237,7 @@ def test_a_photograph_on_a_model_with_a_crop(page, painted, monkeypatch):
         page.select("known.cured", "no")
         page.select("edit.cured", "yes")
         assert not page.find("#uploading").is_displayed()
+        assert len({figure.rect["y"] for figure in page.browser.find_all(".pair figure")}) == 1
         whole, frame = page.find(".framed").rect, page.find(".framed i").rect
         assert (frame["x"] - whole["x"], frame["width"]) == pytest.approx(
             np.multiply(whole["width"], (1 / 6, 2 / 3)), abs=1
@@ -250,7 +258,8 @@ def test_a_photograph_outlasts_bad_uploads_and_outages(page, painted, clinic, mo
         awake.wait(60)
         return await guard(request, call_next)
 
-    (awake := threading.Event()).set()
+    awake = threading.Event()
+    awake.set()
     monkeypatch.setattr(server, "_guard", guard_that_can_hang)
     with server.serving(painted, 0) as address:
         page.visit(address, {"edit.grade": "top"})

@@ -16,8 +16,9 @@ from PIL import Image
 import causalgan_jax as cg
 from causalgan_jax.commands import explore
 from causalgan_jax.explorer.distributions import compare, estimate, slider_range
-from causalgan_jax.explorer.page import MAX_UPLOAD_BYTES, python_lines, render_page, render_panels
+from causalgan_jax.explorer.page import MAX_UPLOAD_BYTES, render_page, render_panels
 from causalgan_jax.explorer.progress import describe_unfinished
+from causalgan_jax.explorer.python_lines import python_lines
 from causalgan_jax.explorer.question import read_question
 from causalgan_jax.explorer.server import serving
 from causalgan_jax.explorer.view import Explorer
@@ -57,8 +58,12 @@ def run_python(explorer, view):
 
 def compared(labels, left, right):
     """The comparison of two tables, each given as a list of columns."""
-    sides = [zip(labels, side, strict=True) for side in (left, right)]
-    return compare(labels, [{own.name: estimate(own, np.asarray(codes, float)) for own, codes in s} for s in sides])
+
+    def marginals(columns):
+        pairs = zip(labels, columns, strict=True)
+        return {label.name: estimate(label, np.asarray(codes, float)) for label, codes in pairs}
+
+    return compare(labels, [marginals(left), marginals(right)])
 
 
 def fetch(address, path, body=None, **headers):
@@ -127,8 +132,8 @@ def test_the_labels_that_differ_most_come_first_even_if_only_in_spread():
     labels = [Binary("same"), Binary("little"), Continuous("wider", 5, 2, 0, 10), Binary("much")]
     left = [[0, 1] * 50, [1] * 50 + [0] * 50, [4, 6] * 50, [0] * 100]
     right = [[1, 0] * 50, [1] * 60 + [0] * 40, [1, 9] * 50, [1] * 100]
-    found = [(each.label.name, each.gap > 0) for each in compared(labels, left, right)]
-    assert found == [("much", True), ("wider", True), ("little", True), ("same", False)]
+    order = [(each.label.name, each.gap > 0) for each in compared(labels, left, right)]
+    assert order == [("much", True), ("wider", True), ("little", True), ("same", False)]
 
 
 def test_the_python_lines_reproduce_images_estimates_and_the_counterfactual(faces):
@@ -148,7 +153,8 @@ def test_the_python_lines_reproduce_images_estimates_and_the_counterfactual(face
     ("fixture", "label", "values"), [("faces", "Male", (0, 1)), ("painted", "cured", ("no", "yes"))]
 )
 def test_the_python_lines_give_the_saved_photograph_from_any_folder(request, tmp_path, fixture, label, values):
-    explorer, content = request.getfixturevalue(fixture), photograph(900, 60)
+    explorer = request.getfixturevalue(fixture)
+    content = photograph(900, 60)
     (tmp_path / "it's me.png").write_bytes(content)
     form = fields(known={label: values[0]}, edit={label: values[1]}, source="photograph", folder=tmp_path)
     form["photograph"] = explorer.keep("it's me.png", content)
@@ -166,8 +172,9 @@ def test_the_python_lines_reproduce_words_and_open_ranges(clinic, site):
     names = run_python(clinic, view)
     for name, side in view.sides.items():
         np.testing.assert_allclose(names[name].codes, side.samples.codes, atol=1e-4)
-        doses, dose = names[f"{name}_table"]["dose"], side.marginals["dose"]
-        assert doses.min() >= 4.5 and (dose.mean, dose.spread) == pytest.approx((doses.mean(), doses.std()), abs=1e-3)
+        doses = names[f"{name}_table"]["dose"]
+        dose = side.marginals["dose"]
+        assert doses.min() >= 4.5 and (dose.mean, dose.std) == pytest.approx((doses.mean(), doses.std()), abs=1e-3)
         assert side.marginals[site.name].shares[1] == 1
         assert np.flatnonzero(side.marginals["visits"].shares).tolist() == [2, 3]
     np.testing.assert_allclose(names["after"].codes, view.edit.after.codes, atol=1e-4)
@@ -230,12 +237,21 @@ def test_a_photograph_is_encoded_once_for_all_its_counterfactuals(painted, monke
         calls.append(arguments[2])
         return cg.encode(*arguments, **options)
 
-    calls, ticket = [], painted.keep("me.png", photograph())
+    calls = []
+    ticket = painted.keep("me.png", photograph())
     monkeypatch.setattr("causalgan_jax.explorer.view.encode", counted)
     for cured, dose in (("no", 1), ("no", 2), ("yes", 2)):
         form = fields(known={"cured": cured}, edit={"dose": dose}, source="photograph", photograph=ticket)
         assert painted.view(form).edit.after.to_dataframe()["dose"][0] == dose
     assert calls == [{"cured": "no"}, {"cured": "yes"}]
+
+
+def test_a_blank_difference_map_says_so(painted):
+    panels = [
+        render_panels(painted, painted.view(fields(do={"cured": "no"}, edit={"cured": value})))["counterfactual"]
+        for value in ("no", "yes")
+    ]
+    assert ["no pixel has changed" in panel for panel in panels] == [True, False]
 
 
 def test_saving_a_photograph_that_is_gone_says_so(painted):

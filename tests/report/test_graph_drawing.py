@@ -30,11 +30,10 @@ def test_no_edge_passes_behind_a_label(name):
 def test_set_labels_have_their_edges_cut():
     graph = read_graph("a -> b")
     plain = graph_drawing.draw_graph(graph)
-    root, effect = (
-        graph_drawing.draw_graph(graph, intervened=[name], observed=[other]) for name, other in ("ab", "BA")
-    )
-    assert area(plain, graph_drawing.SET) == area(plain, graph_drawing.SEEN) == 0
-    assert area(root, graph_drawing.SET) > 100 and area(root, graph_drawing.SEEN) > 100
+    root = graph_drawing.draw_graph(graph, intervened=["a"], observed=["b"])
+    effect = graph_drawing.draw_graph(graph, intervened=["B"], observed=["A"])
+    assert area(plain, graph_drawing.SET) == area(plain, graph_drawing.OBSERVED) == 0
+    assert area(root, graph_drawing.SET) > 100 and area(root, graph_drawing.OBSERVED) > 100
     assert area(root, graph_drawing.CUT) == 0 < area(effect, graph_drawing.CUT)
 
 

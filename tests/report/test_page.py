@@ -105,8 +105,8 @@ def test_a_fit_that_matches_its_table_is_judged_on_unseen_rows(metrics, score, l
 )
 def test_more_training_is_advised_by_the_curves(distances, helps, words):
     monitor = pd.DataFrame({"step": 1000 * np.arange(1, len(distances) + 1), "distance": distances, "obedience": 1})
-    found = summary.more_training({"has_images": True}, monitor)
-    assert found["helps"] is helps and words in found["finding"]
+    answer = summary.more_training({"has_images": True}, monitor)
+    assert answer["helps"] is helps and words in answer["finding"]
 
 
 def test_a_rough_judge_of_a_number_is_not_asked_to_see_it_exactly(metrics):
@@ -129,6 +129,13 @@ def test_poor_edits_call_for_training_the_network_that_edits(metrics):
     metrics["run"]["generator_edits"] = False
     # The monitor's curves are the generator's, and say nothing of the editor.
     assert actions(metrics | {"more_training": {"helps": False}})["editing"] == "train_editor"
+
+
+def test_real_examples_of_an_unseen_pair_are_asked_for_only_once_pictures_obey(metrics):
+    metrics["unseen"]["combinations"][0]["seen"] = 0.5
+    assert actions(metrics)["unseen"] == "change_images"
+    metrics["obedience"]["labels"]["a"]["skill"] = 0.4
+    assert actions(metrics)["unseen"] == "train_on"
 
 
 def test_edits_that_are_seen_about_as_often_as_a_coin_would_are_bad(metrics):
@@ -204,7 +211,8 @@ def test_the_report_printed_from_the_run_folder(browser, folder):  # noqa: F811
         "return ['good', 'bad'].map(name => getComputedStyle(document.querySelector(`.${name} .level`)).color)"
     )
     pages = pypdf.PdfReader(io.BytesIO(browser.printed())).pages
-    inks, right_edges = set(), []
+    inks = set()
+    right_edges = []
 
     def note(operator, operands, matrix, _):
         if operator == b"rg":

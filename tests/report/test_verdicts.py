@@ -1,14 +1,13 @@
 """The verdicts on a model that is right by construction, and on ones that are bad on purpose."""
 
-import json
 import shutil
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from bs4 import BeautifulSoup
 from known_models import fitted
+from reports import metrics_of, page_of
 
 import causalgan_jax as cg
 from causalgan_jax.data.dataset import Dataset, Images
@@ -64,9 +63,10 @@ def test_each_fault_spoils_its_own_verdict(tiny_model, tiny_run, dataset, monkey
     def render(model, noise, codes, origin=None):
         if fault != "copying":
             return painted(noise, codes, spill=8 * (fault == "spilling"), varied=fault != "collapsed")
-        known, chosen = dataset.codes[500:], []
-        for own, pick in zip(np.asarray(codes), np.abs(noise[:, 0]) * 999, strict=True):
-            apart = np.abs(known - own).sum(1)
+        training_codes = dataset.codes[500:]
+        chosen = []
+        for row, pick in zip(np.asarray(codes), np.abs(noise[:, 0]) * 999, strict=True):
+            apart = np.abs(training_codes - row).sum(1)
             alike = np.flatnonzero(apart == apart.min())
             chosen.append(500 + alike[int(pick) % len(alike)])
         pixels = np.array(dataset.images.pixels[chosen])
@@ -74,17 +74,18 @@ def test_each_fault_spoils_its_own_verdict(tiny_model, tiny_run, dataset, monkey
         return pixels
 
     monkeypatch.setattr(rendering, "draw_images", render)
-    found = measure_quickly(tiny_model, dataset, Judge(fault == "blind judge"), flip=False).findings
-    metrics = json.loads((tiny_run / "metrics.json").read_text()) | {name: each.numbers for name, each in found.items()}
+    findings = measure_quickly(tiny_model, dataset, Judge(fault == "blind judge"), flip=False).findings
+    metrics = metrics_of(tiny_run) | {name: finding.numbers for name, finding in findings.items()}
     assert {name: level for name, level in levels(metrics).items() if level != "good"} == changed
 
 
 def test_a_few_steps_of_training_are_not_good(config, tiny_run, tmp_path):
-    assert list(levels(json.loads((tiny_run / "metrics.json").read_text())).values())[2:] == ["not measured"] * 4
+    assert list(levels(metrics_of(tiny_run)).values())[2:] == ["not measured"] * 4
     config.evaluation.judge_steps = 300
-    cg.train(config, run := shutil.copytree(tiny_run, tmp_path / "run"))
-    found = levels(json.loads((run / "metrics.json").read_text()))
-    assert found["obedience"] == "bad" and "good" not in (found["unseen"], found["locality"], found["variety"])
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    cg.train(config, run)
+    level = levels(metrics_of(run))
+    assert level["obedience"] == "bad" and "good" not in (level["unseen"], level["locality"], level["variety"])
 
 
 def test_a_wrong_graph_is_bad_and_a_count_gets_a_histogram(tmp_path):
@@ -92,7 +93,7 @@ def test_a_wrong_graph_is_bad_and_a_count_gets_a_histogram(tmp_path):
     a = rng.random(2000) < 0.9
     table = pd.DataFrame({"a": a, "b": a ^ (rng.random(2000) < 0.1), "visits": rng.poisson(9, 2000)})
     fitted(table, "a, b, visits", tmp_path)
-    page = BeautifulSoup((tmp_path / "report.html").read_text(encoding="utf-8"), "html.parser")
+    page = page_of(tmp_path)
     assert [level.text for level in page.select(".verdicts .level")] == ["bad", "doubtful"]
     assert "between a and b" in page.select_one(".verdicts").text
     assert page.select_one(".shapes figcaption").text == "visits" and len(page.select(".shapes rect")) > 10

@@ -49,7 +49,8 @@ def test_do_against_given_neither_observes_nor_lists_a_rare_category(tmp_path):
     for layer in layers.values():
         layer["kernel"] = random.normal(size=layer["kernel"].shape).astype(np.float32) * 2
     counts = [3, 17, 200, 180], [20, 200, 100, 76, 4], [200, 100, 98, 2], [0, 0, 0, 0, 0, 400], [397, 3]
-    codes = np.stack([random.permutation(np.repeat(np.arange(len(own)), own)) for own in counts], 1).astype(np.float32)
+    columns = [random.permutation(np.repeat(np.arange(len(count)), count)) for count in counts]
+    codes = np.stack(columns, 1).astype(np.float32)
     filled = codes.copy()
     codes[6:, 3] = np.nan
     write_full_report(tmp_path, model, Dataset(labels, codes, None, "", {}, completed=filled))
@@ -64,8 +65,9 @@ def test_do_against_given_neither_observes_nor_lists_a_rare_category(tmp_path):
     assert "histogram" not in marginals["stage"]
     # The others have a row each, the largest first unless they have an order.
     rows = [" ".join(row) for row in rows_under(page_of(tmp_path), "labels")]
-    order = ["clerk 50.00%", "driver 45.00%", "2 values withheld", "cold 50.00%", "flu 25.00%", "gout 19.00%"]
-    assert all(words in row for words, row in zip(order, rows, strict=False))
+    jobs = ["job", "clerk 50.00%", "driver 45.00%", "2 values withheld"]
+    illnesses = ["illness", "cold 50.00%", "flu 25.00%", "gout 19.00%"]
+    assert all(row.startswith(words) for words, row in zip(jobs + illnesses, rows, strict=False))
 
 
 def test_no_picture_is_drawn_for_a_rare_category(tmp_path, monkeypatch):
@@ -75,8 +77,13 @@ def test_no_picture_is_drawn_for_a_rare_category(tmp_path, monkeypatch):
     codes[codes[:, 3] == 2, 0] = 0
     codes[:, 1] = np.arange(600) < 4
     groups = np.where(codes[:, 3] == 2, 600 + np.arange(600) % 2, np.arange(600))
-    captions, sheet = [], sheets.sheet
-    monkeypatch.setattr(sheets, "sheet", lambda rows, texts=(): captions.extend(texts) or sheet(rows, texts))
+    captions = []
+
+    def recording_captions(rows, texts=(), sheet=sheets.sheet):
+        captions.extend(texts)
+        return sheet(rows, texts)
+
+    monkeypatch.setattr(sheets, "sheet", recording_captions)
     (tmp_path / "figures").mkdir()
     monkeypatch.setattr("causalgan_jax.training.run_folder.RunFolder._require_usable", lambda *_: None)
     (tmp_path / "figures" / "do_vs_given_b.png").write_bytes(b"from an earlier report")

@@ -1,18 +1,22 @@
 // The form is the page's whole state. It is kept in the address, and sent with every request.
-const WATCH_MILLISECONDS = 1000, SILENCE_MILLISECONDS = 5000;
-const ARROW_PIXELS = 24; // the room that a select keeps beside its text
+const WATCH_MILLISECONDS = 1000; // between two checks that the server is there
+const SILENCE_MILLISECONDS = 5000; // after which the page says that the server is slow or gone
+const SELECT_MARGIN_PIXELS = 40; // what a select's padding and arrow take from its text
 
 const byId = (id) => document.getElementById(id);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const field = (name) => byId("question").elements.namedItem(name) ?? byId("edit").elements.namedItem(name);
 const fields = () => Object.fromEntries([...document.forms].flatMap((form) => [...new FormData(form)]));
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const DEFAULTS = fields();
 
 let photograph = null; // the last good upload, for a server that has restarted and lost it
-let shown = { panels: {}, ownValues: {} }; // the answer on the page, with its question
-let serverStart = null, connection = new AbortController();
+let shown = { panels: {}, individualValues: {} }; // the answer on the page, with its question
+let serverStart = null; // an id that changes whenever the server is started
+let connection = new AbortController(); // ends the requests to a server that hangs
 let asking = null; // a promise, for as long as a question awaits its answer
-let outdated = false, askedAt = 0;
+let askedAt = 0;
+let outdated = false; // whether the controls have changed since the last request
 let sweeping = false; // while a counterfactual's slider is dragged
 
 // Talking to the server
@@ -25,7 +29,13 @@ async function post(route, body) {
   throw new Refusal(response.status < 500 ? await response.text() : "The server failed: its terminal says why.");
 }
 
-const send = async ({ name, content }) => (await post(`upload?name=${encodeURIComponent(name)}`, content)).text();
+// Returns the ticket by which the server knows the photograph.
+async function sendPhotograph({ name, content }) {
+  const response = await post(`upload?name=${encodeURIComponent(name)}`, content);
+  return response.text();
+}
+
+const holdsPhotographOf = (question) => photograph?.ticket === question.get("photograph");
 
 function setState(state, words = "") {
   byId("page").dataset.state = state;
@@ -33,9 +43,10 @@ function setState(state, words = "") {
 }
 
 function fail(error) {
-  const gone = "The server does not answer. This page carries on when it is back.";
-  if (!(error instanceof Refusal)) serverStart = null;
-  setState("old", `${error instanceof Refusal ? error.message : gone} The faded answers are old.`);
+  const isRefusal = error instanceof Refusal;
+  if (!isRefusal) serverStart = null;
+  const reason = isRefusal ? error.message : "The server does not answer. This page carries on when it is back.";
+  setState("old", `${reason} The faded answers are old.`);
 }
 
 async function answer() {
@@ -43,11 +54,14 @@ async function answer() {
   const request = async () => (await post("answer", question)).json();
   let reply = await request();
   if (reply.controls !== byId("page").dataset.controls) return location.reload();
-  if (!reply.has_photograph && photograph?.ticket === question.get("photograph")) reply = await send(photograph).then(request);
+  if (!reply.has_photograph && holdsPhotographOf(question)) {
+    await sendPhotograph(photograph);
+    reply = await request();
+  }
   serverStart = reply.start;
   if (outdated && !sweeping) return;
   show(reply.panels);
-  shown = { question, panels: reply.panels, ownValues: reply.own_values };
+  shown = { question, panels: reply.panels, individualValues: reply.individual_values };
   markChosen();
   markProblems(reply.problems);
   spellOut();
@@ -80,8 +94,10 @@ function writeAddress() {
 // Notices a server that has stopped, hangs or is back.
 async function watch() {
   try {
-    const start = await (await fetch("start", { signal: AbortSignal.timeout(SILENCE_MILLISECONDS) })).text();
-    if (asking && Date.now() - askedAt > SILENCE_MILLISECONDS) setState("waiting", "The server is still working on this question.");
+    const response = await fetch("start", { signal: AbortSignal.timeout(SILENCE_MILLISECONDS) });
+    const start = await response.text();
+    const isSlow = asking && Date.now() - askedAt > SILENCE_MILLISECONDS;
+    if (isSlow) setState("waiting", "The server is still working on this question.");
     if (!asking && start !== serverStart) {
       serverStart = start;
       ask();
@@ -101,7 +117,9 @@ function show(panels) {
   const focused = document.activeElement.id;
   const opened = all("details[open]").map(({ id }) => id);
   const scrolled = all("[data-scrolls]").map(({ id, scrollLeft, scrollTop }) => [id, scrollLeft, scrollTop]);
-  for (const [id, content] of Object.entries(panels)) if (content !== shown.panels[id]) byId(id).innerHTML = content;
+  for (const [id, content] of Object.entries(panels)) {
+    if (content !== shown.panels[id]) byId(id).innerHTML = content;
+  }
   for (const id of opened) byId(id)?.setAttribute("open", "");
   for (const [id, left, top] of scrolled) byId(id)?.scrollTo(left, top);
   if (focused) byId(focused)?.focus({ preventScroll: true });
@@ -110,9 +128,10 @@ function show(panels) {
 
 // Each side's samples are one stop for the Tab key.
 function markChosen() {
+  const isChosen = ({ dataset }) => dataset.source === field("source").value && dataset.row === field("row").value;
   for (const side of all("[data-columns]")) {
     const samples = all("[data-row]", side);
-    const chosen = samples.find(({ dataset }) => dataset.source === field("source").value && dataset.row === field("row").value);
+    const chosen = samples.find(isChosen);
     all("button", side).forEach((button, row) => {
       samples[row].classList.toggle("chosen", samples[row] === chosen);
       button.ariaPressed = samples[row] === chosen;
@@ -125,9 +144,9 @@ function markProblems(problems) {
   all(".problem").forEach((old) => old.remove());
   all("[aria-invalid]").forEach((old) => old.removeAttribute("aria-invalid"));
   for (const [name, text] of Object.entries(problems)) {
-    const note = { className: "problem", role: "alert", textContent: `${text} Until then it is ignored.` };
+    const note = element("span", { className: "problem", role: "alert", textContent: `${text} Until then it is ignored.` });
     field(name).ariaInvalid = "true";
-    field(name).closest(".control").append(Object.assign(document.createElement("span"), note));
+    field(name).closest(".control").append(note);
   }
 }
 
@@ -136,10 +155,14 @@ function spellOut() {
   const ruler = document.createElement("canvas").getContext("2d");
   all(".spelled").forEach((old) => old.remove());
   for (const select of all(".wide select").filter((each) => each.offsetWidth)) {
-    const { fontSize, fontFamily } = getComputedStyle(select), { text } = select.selectedOptions[0];
+    const { fontSize, fontFamily } = getComputedStyle(select);
     ruler.font = `${fontSize} ${fontFamily}`;
-    if (ruler.measureText(text).width <= select.clientWidth - ARROW_PIXELS) continue;
-    select.parentElement.after(Object.assign(document.createElement("span"), { className: "spelled note", textContent: text }));
+    const { text } = select.selectedOptions[0];
+    // A select that its row has not squeezed is as wide as its longest choice.
+    const isSqueezed = select.parentElement.offsetWidth >= select.closest(".control").clientWidth - 1;
+    if (isSqueezed && ruler.measureText(text).width > select.clientWidth - SELECT_MARGIN_PIXELS) {
+      select.parentElement.after(element("span", { className: "spelled note", textContent: text }));
+    }
   }
 }
 
@@ -148,8 +171,9 @@ function spellOut() {
 // A slider follows its field. With the field empty, it stands at the individual's own value.
 function moveSliders() {
   for (const slider of all("[data-for]")) {
-    const name = slider.dataset.for, typed = field(name).value.replace(/[,\s]/g, "");
-    slider.value = typed || (shown.ownValues[name] ?? slider.defaultValue);
+    const name = slider.dataset.for;
+    const typed = field(name).value.replace(/[,\s]/g, "");
+    slider.value = typed || (shown.individualValues[name] ?? slider.defaultValue);
   }
 }
 
@@ -168,37 +192,46 @@ function search(input) {
 function readAddress() {
   const wanted = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   for (const [name, value] of Object.entries(DEFAULTS)) {
-    field(name).value = value;
+    field(name).value = value; // radio buttons keep this if the next value is none of theirs
     field(name).value = wanted[name] ?? value;
-    if (field(name).selectedIndex === -1) field(name).value = value;
+    if (field(name).selectedIndex === -1) field(name).value = value; // a select is left blank by such a value
   }
-  const taken = fields(), ignored = Object.entries(wanted).filter(([name, value]) => taken[name] !== value);
+  const taken = fields();
+  const ignored = Object.entries(wanted).filter(([name, value]) => taken[name] !== value);
   const list = ignored.map((pair) => pair.join("=")).join(", ");
-  byId("ignored").textContent = list && `This model has no such label or value, so the address's ${list} is ignored.`;
-  all("#refusal").forEach((message) => (message.textContent = ""));
-  all("[type=search]").forEach((input) => search(Object.assign(input, { value: "" })));
+  byId("ignored").textContent = list ? `This model has no such label or value, so the address's ${list} is ignored.` : "";
+  if (byId("refusal")) byId("refusal").textContent = "";
+  for (const input of all("[type=search]")) {
+    input.value = "";
+    search(input);
+  }
   moveSliders();
   ask();
 }
 
 function choose(source, row) {
   if (source !== field("source").value || row !== field("row").value) clear("edit");
-  [field("source").value, field("row").value] = [source, row];
+  field("source").value = source;
+  field("row").value = row;
   ask();
 }
 
-const focusFirstChange = () => (document.querySelector('.control:not([hidden]) [name^="edit."]') ?? field("source")).focus();
+function focusFirstChange() {
+  const first = document.querySelector('.control:not([hidden]) [name^="edit."]');
+  (first ?? field("source")).focus();
+}
 
 // Nothing on the page changes until the server has accepted the file.
 async function upload(input) {
-  const [file] = input.files, limit = Number(input.dataset.limit);
+  const [file] = input.files;
+  const limit = Number(input.dataset.limit);
   byId("refusal").textContent = "";
   byId("uploading").textContent = `Reading ${file.name}…`;
   input.disabled = true; // or a slow upload could replace a later one
   try {
     if (file.size > limit) throw new Refusal(`The file is larger than ${limit / 2 ** 20} MiB: upload a smaller one.`);
     const next = { name: file.name, content: await file.arrayBuffer() };
-    photograph = { ...next, ticket: await send(next) };
+    photograph = { ...next, ticket: await sendPhotograph(next) };
     if (photograph.ticket !== field("photograph").value) ["known", "edit"].forEach(clear);
     field("photograph").value = photograph.ticket;
     field("source").value = "photograph";
@@ -216,10 +249,15 @@ async function save(button) {
   await asking; // the click may have ended the typing of a value
   const request = () => post(`save/${button.dataset.part}`, shown.question);
   // Other pages' uploads may have displaced this one's photograph.
-  const retry = (error) => (photograph?.ticket === shown.question.get("photograph") ? send(photograph).then(request) : Promise.reject(error));
+  async function retry(error) {
+    if (!holdsPhotographOf(shown.question)) throw error;
+    await sendPhotograph(photograph);
+    return request();
+  }
   try {
-    const href = URL.createObjectURL(await (await request().catch(retry)).blob());
-    Object.assign(document.createElement("a"), { href, download: button.dataset.file }).click();
+    const response = await request().catch(retry);
+    const href = URL.createObjectURL(await response.blob());
+    element("a", { href, download: button.dataset.file }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   } catch (error) {
     fail(error);
@@ -244,7 +282,10 @@ async function copy() {
 
 document.addEventListener("change", ({ target }) => {
   if (target.type === "search") return;
-  if (target.type === "file") return target.files.length && upload(target);
+  if (target.type === "file") {
+    if (target.files.length) upload(target);
+    return;
+  }
   const isNewSample = target.name === "seed" && field("source").value !== "photograph";
   if (isNewSample || target.name === "source" || target.name === "row") clear("edit");
   sweeping = false;
@@ -269,7 +310,8 @@ document.addEventListener("pointerup", () => {
 document.addEventListener("click", ({ target, detail: mouseClicks }) => {
   const sample = target.closest("[data-source]");
   if (sample) choose(sample.dataset.source, sample.dataset.row);
-  if ((sample && !mouseClicks) || target.id === "skip") focusFirstChange();
+  const isByKeyboard = mouseClicks === 0;
+  if ((sample && isByKeyboard) || target.id === "skip") focusFirstChange();
   if (target.dataset.part && !target.ariaBusy) save(target);
   if (target.id === "copy") copy();
   if (target.id === "clear") {
@@ -278,12 +320,15 @@ document.addEventListener("click", ({ target, detail: mouseClicks }) => {
   }
 });
 
+// The arrow keys move among a side's samples.
 document.addEventListener("keydown", (event) => {
-  const side = event.target.closest("[data-columns]"), columns = Number(side?.dataset.columns);
+  const side = event.target.closest("[data-columns]");
+  const columns = Number(side?.dataset.columns);
   const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
   if (!side || !step || event.altKey || event.metaKey) return;
   event.preventDefault();
-  const buttons = all("button", side), next = buttons[buttons.indexOf(event.target) + step];
+  const buttons = all("button", side);
+  const next = buttons[buttons.indexOf(event.target) + step];
   if (!next) return;
   buttons.forEach((button) => (button.tabIndex = button === next ? 0 : -1));
   next.focus();
@@ -291,5 +336,6 @@ document.addEventListener("keydown", (event) => {
 
 document.addEventListener("submit", (event) => event.preventDefault());
 window.addEventListener("hashchange", readAddress);
+window.addEventListener("resize", spellOut);
 readAddress();
 setTimeout(watch, WATCH_MILLISECONDS);

@@ -21,13 +21,13 @@ QUESTIONS: list[tuple[str, str, str, Callable[[Numbers], Verdict]]] = [
 
 
 def verdicts(metrics: Numbers) -> list[Numbers]:
-    found = []
+    answers = []
     for name, question, needed, decide in QUESTIONS:
         verdict = decide(metrics) if needed in metrics else _not_measured(name, metrics)
-        if verdict.action == "train_on" and metrics["more_training"]["helps"] is False:
+        if verdict.action == "train_on" and metrics["more_training"]["helps"] is False:  # None is "cannot tell"
             verdict = verdict._replace(advice="More steps will gain little: try a wider network.", action="widen")
-        found.append({"name": name, "question": question, **verdict._asdict()})
-    return found
+        answers.append({"name": name, "question": question, **verdict._asdict()})
+    return answers
 
 
 def _not_measured(name: str, metrics: Numbers) -> Verdict:

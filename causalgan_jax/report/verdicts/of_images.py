@@ -1,67 +1,14 @@
-"""The verdicts on the pictures. Where two judges can both read a label in real images, the lower score counts."""
+"""The verdicts on the pictures."""
 
 import statistics
-from collections.abc import Callable, Iterator
 
 from causalgan_jax.evaluation.findings import Numbers
+from causalgan_jax.report.verdicts.judges import can_read, describe_unread, gain, judges, skill, strictest, the_judge
 from causalgan_jax.report.verdicts.verdict import Level, Verdict, level_of
 
-TRUSTED_SKILL = 0.3  # of a judge on real images, below which its word on a label is not taken
-# A number counts as seen only within a quarter of its standard deviation. A rougher judge misses even true pictures.
-PRECISE_SKILL = 0.85
-FEW_IMAGES = 50
+FEW_IMAGES = 50  # too few real ones for a good verdict
 
-
-def _train_on_unless_good(level: Level, finding: str, caution: str) -> Verdict:
-    return Verdict(level, finding, caution) if level == "good" else Verdict(level, finding, "Train on.", "train_on")
-
-
-def _judges(metrics: Numbers, *, precise: bool) -> Iterator[tuple[Numbers, set[str]]]:
-    """Each judge's measures, with the labels that it can read in real images."""
-
-    def can_read(entry: Numbers) -> bool:
-        return (entry["skill_real"] or 0) >= (
-            PRECISE_SKILL if precise and entry["measure"] == "error" else TRUSTED_SKILL
-        )
-
-    for own in filter(None, (metrics, metrics.get("second_judge"))):
-        yield own, {name for name, entry in own["obedience"]["labels"].items() if can_read(entry)}
-
-
-def _lowest(metrics: Numbers, measure: str, score: Callable[[Numbers], float]) -> dict[str, Numbers]:
-    """For each label that some judge can read, the entry of the judge who gives it the lowest score."""
-    found: dict[str, Numbers] = {}
-    for own, trusted in _judges(metrics, precise=score is _gain):
-        for name in sorted(trusted):
-            entry = own[measure]["labels"][name]
-            found[name] = min(found.get(name, entry), entry, key=score)
-    return found
-
-
-def _skill(entry: Numbers) -> float:
-    return entry["skill"] or 0
-
-
-def _gain(entry: Numbers) -> float:
-    """How much more often the judge sees what was set than it does in the control. A coin gives 0."""
-    return entry["seen"] - entry["seen_in_control"]
-
-
-def _who(metrics: Numbers) -> str:
-    return "The stricter of two judges" if "second_judge" in metrics else "The judge"
-
-
-def _unread(metrics: Numbers, read: dict[str, Numbers]) -> str:
-    unread = [name for name in metrics["graph_check"]["marginals"] if name not in read]
-    return f" No judge can tell for {', '.join(unread[:5])}{' and more' * (len(unread) > 5)}." if unread else ""
-
-
-def _mean_and_worst(entries: dict[str, Numbers]) -> tuple[float, str, float]:
-    skills = {name: _skill(entry) for name, entry in entries.items()}
-    return statistics.mean(skills.values()), min(skills, key=skills.__getitem__), min(skills.values())
-
-
-_BLIND = Verdict(
+_BLIND_JUDGE = Verdict(
     "not measured",
     "No judge reads these labels in real images well enough for its scores to mean anything.",
     "Train the judge for longer.",
@@ -70,166 +17,188 @@ _BLIND = Verdict(
 
 
 def obedience(metrics: Numbers) -> Verdict:
-    if not (entries := _lowest(metrics, "obedience", _skill)):
-        return _BLIND
-    mean, worst, least = _mean_and_worst(entries)
-    unread = _unread(metrics, entries)
-    real = statistics.mean(entry["skill_real"] for entry in entries.values())
+    entries = strictest(metrics, "obedience", skill)
+    if not entries:
+        return _BLIND_JUDGE
+    mean_skill, worst_label, worst_skill = _mean_and_worst(entries)
+    real_skill = statistics.mean(entry["skill_real"] for entry in entries.values())
+    unread = describe_unread(metrics, entries)
     finding = (
-        f"{_who(metrics)} reads the labels back at {mean:.2f}, where 0 is chance and real images give {real:.2f}; "
-        f"the worst is {worst}, at {least:.2f}.{unread}"
+        f"{the_judge(metrics)} reads the labels back with a skill of {mean_skill:.2f}, where 0 is chance and real "
+        f"images give {real_skill:.2f}; the worst is {worst_label}, at {worst_skill:.2f}.{unread}"
     )
+    bad = mean_skill < 0.4
     if metrics["obedience"]["real_images"] < FEW_IMAGES:
-        return Verdict(
-            level_of(good=False, bad=mean < 0.4),
-            f"{finding} Few real images test the judge.",
-            "Add images.",
-            "change_images",
-        )
-    level = level_of(good=mean >= 0.8 and least >= 0.6, bad=mean < 0.4)
+        finding += " The judge was tested on few real images."
+        return Verdict(level_of(good=False, bad=bad), finding, "Add images.", "change_images")
+    level = level_of(good=mean_skill >= 0.8 and worst_skill >= 0.6, bad=bad)
     if level == "good" and unread:
-        return _BLIND._replace(level="doubtful", finding=finding)
+        return _doubtful_for_want_of_a_judge(finding)
     return _train_on_unless_good(level, finding, "Look at the sheets: a judge can be fooled.")
 
 
 def unseen(metrics: Numbers) -> Verdict:
-    if not (entries := metrics["unseen"]["combinations"]):
+    combinations = metrics["unseen"]["combinations"]
+    if not combinations:
         return Verdict("not measured", "The data lacks no pair of common values.")
 
-    readable = [
-        entry
-        for own, trusted in _judges(metrics, precise=True)
-        for entry in own["unseen"]["combinations"]
-        if set(entry["labels"]) <= trusted
-    ]
-    if not (lowest := {entry["combination"]: entry for entry in sorted(readable, key=_gain, reverse=True)}):
-        return _BLIND
-    worst = min(readable, key=_gain)
-    mean = statistics.mean(map(_gain, lowest.values()))
+    entries = []
+    for measures, readable in judges(metrics, precise=True):
+        entries += [entry for entry in measures["unseen"]["combinations"] if set(entry["labels"]) <= readable]
+    if not entries:
+        return _BLIND_JUDGE
+    # A combination's lowest gain comes last, and so it is the one that stays.
+    gains = {entry["combination"]: gain(entry) for entry in sorted(entries, key=gain, reverse=True)}
+    worst = min(entries, key=gain)
     finding = (
-        f"Of {len(lowest)} that can be judged, the hardest is {worst['combination']}. {_who(metrics)} sees it in "
+        f"Of {len(gains)} that can be judged, the hardest is {worst['combination']}. {the_judge(metrics)} sees it in "
         f"{worst['seen']:.0%} of pictures, and in {worst['seen_in_control']:.0%} of the control."
     )
-    level = level_of(good=_gain(worst) >= 0.8 and len(lowest) == len(entries), bad=mean < 0.4)
-    if level == "good":
-        return Verdict(level, finding, "Look at the sheets, since no real image tests a judge here.")
-    if _gain(worst) >= 0.8:
-        return Verdict(level, f"{finding} No judge can tell for the others.", _BLIND.advice, _BLIND.action)
+    if gain(worst) >= 0.8:
+        if len(gains) < len(combinations):
+            return _doubtful_for_want_of_a_judge(f"{finding} No judge can tell for the others.")
+        return Verdict("good", finding, "Look at the sheets, since no real image tests a judge here.")
+    level = level_of(good=False, bad=statistics.mean(gains.values()) < 0.4)
+    if obedience(metrics).action == "train_on":  # even the combinations that the data has are not drawn well yet
+        return Verdict(level, finding, "Train on.", "train_on")
     return Verdict(level, finding, "Add real examples of it, which help most.", "change_images")
 
 
 def locality(metrics: Numbers) -> Verdict:
-    if not (entries := _lowest(metrics, "locality", _gain)):
-        return _BLIND
+    entries = strictest(metrics, "locality", gain, precise=True)
+    if not entries:
+        return _BLIND_JUDGE
     spill = statistics.median(metrics["locality"]["labels"][name]["change_elsewhere"] for name in entries)
     seen = statistics.mean(entry["seen"] for entry in entries.values())
-    control = statistics.mean(entry["seen_in_control"] for entry in entries.values())
-    shows_each = min(map(_gain, entries.values())) >= 0.4
-    return _train_on_unless_good(
-        level_of(good=spill <= 2 and seen >= 0.8 and shows_each, bad=spill > 5 or seen < 0.5 or seen - control < 0.4),
-        f"Outside the quarter where it acts most, the median label moves pixels by {spill:.1f} of 255, where 2 is "
-        f"hardly visible. {_who(metrics)} sees the new value in {seen:.0%} of the changed pictures, and in "
-        f"{control:.0%} before the change.",
-        "See the heat maps for labels that act widely.",
+    seen_before = statistics.mean(entry["seen_in_control"] for entry in entries.values())
+    finding = (
+        f"Changing a typical label moves pixels by {spill:.1f} of 255 outside the quarter of the picture where it "
+        f"acts most; 2 is hardly visible. {the_judge(metrics)} sees the new value in {seen:.0%} of the changed "
+        f"pictures, and in {seen_before:.0%} before the change."
     )
+    each_label_shows = all(gain(entry) >= 0.4 for entry in entries.values())
+    good = spill <= 2 and seen >= 0.8 and each_label_shows
+    bad = spill > 5 or seen < 0.5 or seen - seen_before < 0.4
+    return _train_on_unless_good(level_of(good=good, bad=bad), finding, "See the heat maps for labels that act widely.")
 
 
 def variety(metrics: Numbers) -> Verdict:
     ratio = metrics["variety"]["ratio"]
-    space = metrics["variety"]["space"]
-    own, real = (metrics["nearest"][side]["median"] for side in ("generated", "real"))
-    if ratio is None or not real:
+    real_distance = metrics["nearest"]["real"]["median"]
+    if ratio is None or not real_distance:
         return Verdict("not measured", "The real images repeat each other.", "Remove the duplicates.", "change_images")
+    distance = metrics["nearest"]["generated"]["median"]
     finding = (
-        f"With like labels, pictures vary {ratio:.2f} times as much as real ones, in {space}. "
-        f"They lie {own:.1f} from the nearest training image, and other real images {real:.1f}."
+        f"Pictures with the same labels vary {ratio:.2f} times as much as real ones, in {metrics['variety']['space']}. "
+        f"Their distance to the nearest training image is {distance:.1f}, and that of other real images "
+        f"{real_distance:.1f}."
     )
-    if own < 0.75 * real and ratio >= 0.4:
-        return Verdict(
-            level_of(good=False, bad=own < 0.5 * real), finding, "Look for copies, and add images.", "change_images"
-        )
-    level = level_of(good=0.7 <= ratio <= 1.3 and own < 1.5 * real, bad=ratio < 0.4)
+    has_collapsed = ratio < 0.4
+    if distance < 0.75 * real_distance and not has_collapsed:
+        level = level_of(good=False, bad=distance < 0.5 * real_distance)
+        return Verdict(level, finding, "Look for copies, and add images.", "change_images")
+    is_near_the_data = distance < 1.5 * real_distance
+    if not is_near_the_data:
+        finding += " So they are no copies, but they are unlike the data."
+    level = level_of(good=0.7 <= ratio <= 1.3 and is_near_the_data, bad=has_collapsed)
     return _train_on_unless_good(level, finding, "Variety is not realism: noise raises it too.")
 
 
 def realism(metrics: Numbers) -> Verdict:
-    own, real = metrics["realism"]["generated"], metrics["realism"]["real"]
+    generated = metrics["realism"]["generated"]
+    real = metrics["realism"]["real"]
     finding = (
-        f"In DINOv2 features, {own['precision']:.0%} of pictures lie among real images (precision), and "
-        f"{own['recall']:.0%} of real images among the pictures (recall). Other real images give "
+        f"In DINOv2 features, {generated['precision']:.0%} of pictures lie among real images (precision), and "
+        f"{generated['recall']:.0%} of real images among the pictures (recall). Other real images give "
         f"{real['precision']:.0%} and {real['recall']:.0%}."
     )
-    share = min(own[key] / max(real[key], 0.01) for key in ("precision", "recall"))
+    share_of_real = min(generated[key] / max(real[key], 0.01) for key in ("precision", "recall"))
+    bad = share_of_real < 0.25
     if metrics["realism"]["images"] < FEW_IMAGES:
-        return Verdict(
-            level_of(good=False, bad=share < 0.25),
-            f"{finding} So few images show little.",
-            "Add images.",
-            "change_images",
-        )
-    return _train_on_unless_good(level_of(good=share >= 0.7, bad=share < 0.25), finding, "Look at the samples too.")
+        finding += " There are too few images to tell much."
+        return Verdict(level_of(good=False, bad=bad), finding, "Add images.", "change_images")
+    return _train_on_unless_good(level_of(good=share_of_real >= 0.7, bad=bad), finding, "Look at the samples too.")
 
 
 def editing(metrics: Numbers) -> Verdict:
-    if not (entries := _lowest(metrics, "editing", _skill)):
-        return _BLIND
-    mean, worst, least = _mean_and_worst(entries)
-    unread = _unread(metrics, entries)
-    others = metrics["editing"]["others_changed"] or 0
-    finding = (
-        f"{_who(metrics)} reads the new values at {mean:.2f}, where 1 is perfect and doing nothing is below 0; the "
-        f"worst is {worst}, at {least:.2f}.{unread} {others:.0%} of the labels that should stay are seen to change."
-    )
-    good = mean >= 0.8 and least >= 0.6 and others <= 0.1
-    bad = mean < 0.4 or others > 0.3
-    if distances := metrics["editing"]["realism"]:
-        own, real = (distances[side]["precision"] for side in ("generated", "real"))
-        finding += f" {own:.0%} of edits lie among real images, against {real:.0%} of their originals."
-        good &= own >= 0.7 * real
-        bad |= own < 0.25 * real
-    if truth := metrics.get("true_counterfactuals"):
-        left = statistics.mean(entry["edited"] / max(entry["untouched"], 1e-6) for entry in truth["labels"].values())
-        finding += f" Edits leave {left:.0%} of the distance to the true counterfactual."
-        good &= left <= 0.5
-        bad |= left >= 1
-    if good and not bad and unread:
-        return _BLIND._replace(level="doubtful", finding=finding)
-    if good and not bad and not metrics["judge"]["held_out_from_gan"]:
-        return Verdict(
-            "doubtful",
-            f"{finding} But the model was trained on these images.",
-            "Hold some images out.",
-            "change_images",
-        )
-    level = level_of(good=good, bad=bad)
+    entries = strictest(metrics, "editing", skill)
+    if not entries:
+        return _BLIND_JUDGE
+    level, finding = _quality_of_edits(metrics, entries)
+    if level == "good" and describe_unread(metrics, entries):
+        return _doubtful_for_want_of_a_judge(finding)
+    if level == "good" and not metrics["judge"]["held_out_from_gan"]:
+        finding += " But the model was trained on these images."
+        return Verdict("doubtful", finding, "Hold some images out.", "change_images")
     if level != "good" and not metrics["run"]["generator_edits"]:
         return Verdict(level, finding, "Train the editor.", "train_editor")
     return _train_on_unless_good(level, finding, "Look at the sheets: is it still the same individual?")
 
 
-def transfer(metrics: Numbers) -> Verdict:
-    labels = metrics["transfer"]["labels"]
-    if not (entries := {name: e for name, e in labels.items() if (e["skill_real"] or 0) >= TRUSTED_SKILL}):
-        return _BLIND
-    mean = statistics.mean(map(_skill, entries.values()))
-    real = statistics.mean(entry["skill_real"] for entry in entries.values())
-    shares = {name: _skill(entry) / entry["skill_real"] for name, entry in entries.items()}
-    worst = min(shares, key=shares.__getitem__)
+def _quality_of_edits(metrics: Numbers, entries: dict[str, Numbers]) -> tuple[Level, str]:
+    """Edits must show the new value, leave other labels alone, look real, and come nearer to a known truth."""
+    mean_skill, worst_label, worst_skill = _mean_and_worst(entries)
+    others_changed = metrics["editing"]["others_changed"] or 0
     finding = (
-        f"Trained on generated images alone, a classifier reads real ones at {mean:.2f}, where 0 is chance; trained on "
-        f"real images, at {real:.2f}. The largest loss is for {worst}: {entries[worst]['skill'] or 0:.2f} against "
-        f"{entries[worst]['skill_real']:.2f}.{_unread(metrics, entries)}"
+        f"{the_judge(metrics)} reads the new values with a skill of {mean_skill:.2f}, where 1 is perfect and doing "
+        f"nothing is below 0; the worst is {worst_label}, at {worst_skill:.2f}.{describe_unread(metrics, entries)} "
+        f"{others_changed:.0%} of the labels that should stay are seen to change."
     )
-    good = mean >= 0.9 * real and shares[worst] >= 0.7
-    if good and _unread(metrics, entries):
-        return _BLIND._replace(level="doubtful", finding=finding)
-    if good and not (metrics["judge"]["held_out_from_gan"] and metrics["transfer"]["real_images"] >= FEW_IMAGES):
-        return Verdict(
-            "doubtful",
-            f"{finding} But few of them, or none, are new to the model.",
-            "Hold more images out.",
-            "change_images",
-        )
-    return _train_on_unless_good(
-        level_of(good=good, bad=mean < 0.5 * real), finding, "Marks that only fool a judge gain nothing here."
+    good = mean_skill >= 0.8 and worst_skill >= 0.6 and others_changed <= 0.1
+    bad = mean_skill < 0.4 or others_changed > 0.3
+
+    if distances := metrics["editing"]["realism"]:
+        precision = distances["generated"]["precision"]
+        real_precision = distances["real"]["precision"]
+        finding += f" {precision:.0%} of edits lie among real images, against {real_precision:.0%} of their originals."
+        good &= precision >= 0.7 * real_precision
+        bad |= precision < 0.25 * real_precision
+
+    if truth := metrics.get("true_counterfactuals"):
+        shares_left = [entry["edited"] / max(entry["untouched"], 1e-6) for entry in truth["labels"].values()]
+        share_left = statistics.mean(shares_left)
+        finding += f" Edits leave {share_left:.0%} of the distance to the true counterfactual."
+        good &= share_left <= 0.5
+        bad |= share_left >= 1
+    return level_of(good=good, bad=bad), finding
+
+
+def transfer(metrics: Numbers) -> Verdict:
+    entries = {name: entry for name, entry in metrics["transfer"]["labels"].items() if can_read(entry)}
+    if not entries:
+        return _BLIND_JUDGE
+    mean_skill = statistics.mean(map(skill, entries.values()))
+    real_skill = statistics.mean(entry["skill_real"] for entry in entries.values())
+    shares_of_real = {name: skill(entry) / entry["skill_real"] for name, entry in entries.items()}
+    worst = min(shares_of_real, key=lambda name: shares_of_real[name])
+    unread = describe_unread(metrics, entries)
+    finding = (
+        f"Trained on generated images alone, a classifier reads real ones with a skill of {mean_skill:.2f}, where 0 is "
+        f"chance; trained on real images, {real_skill:.2f}. The largest loss is for {worst}: "
+        f"{skill(entries[worst]):.2f} against {entries[worst]['skill_real']:.2f}.{unread}"
     )
+    good = mean_skill >= 0.9 * real_skill and shares_of_real[worst] >= 0.7
+    if good and unread:
+        return _doubtful_for_want_of_a_judge(finding)
+    is_tested_on_new_images = metrics["judge"]["held_out_from_gan"] and metrics["transfer"]["real_images"] >= FEW_IMAGES
+    if good and not is_tested_on_new_images:
+        finding += " But few of the real images, or none, are new to the model."
+        return Verdict("doubtful", finding, "Hold more images out.", "change_images")
+    level = level_of(good=good, bad=mean_skill < 0.5 * real_skill)
+    return _train_on_unless_good(level, finding, "Artefacts that only fool a judge cannot raise this score.")
+
+
+def _mean_and_worst(entries: dict[str, Numbers]) -> tuple[float, str, float]:
+    """The mean skill, the worst label, and its skill."""
+    worst = min(entries, key=lambda name: skill(entries[name]))
+    return statistics.mean(map(skill, entries.values())), worst, skill(entries[worst])
+
+
+def _train_on_unless_good(level: Level, finding: str, caution: str) -> Verdict:
+    if level == "good":
+        return Verdict(level, finding, caution)
+    return Verdict(level, finding, "Train on.", "train_on")
+
+
+def _doubtful_for_want_of_a_judge(finding: str) -> Verdict:
+    return _BLIND_JUDGE._replace(level="doubtful", finding=finding)

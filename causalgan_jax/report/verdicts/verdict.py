@@ -26,4 +26,6 @@ class Verdict(NamedTuple):
 
 
 def level_of(*, good: bool, bad: bool) -> Level:
-    return "bad" if bad else "good" if good else "doubtful"
+    if bad:
+        return "bad"
+    return "good" if good else "doubtful"
