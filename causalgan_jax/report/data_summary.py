@@ -86,7 +86,8 @@ def _describe_categories(label: Categorical, column: Weighted) -> str:
     names = in_reading_order(label.kind, shares) if len(shares) > 2 else list(shares)
     entries = [f"{name}: {shares[name]:.1%}" for name in names]
     line_lengths = np.cumsum([len(entry) + len(", ") for entry in entries])
-    entries = entries[: max(2, np.count_nonzero(line_lengths <= MAX_LIST_LENGTH))]
+    fitting = int(np.count_nonzero(line_lengths <= MAX_LIST_LENGTH))
+    entries = entries[: max(fitting, 2)]
     if left_out := len(names) - len(entries):
         entries.append(f"and {left_out:,} more")
     return ", ".join(entries)

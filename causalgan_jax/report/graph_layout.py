@@ -47,7 +47,7 @@ def lay_out(graph: Graph) -> Layout:
     for columns, neighbours in [rightward, leftward] * SWEEPS + [rightward]:
         for slots in columns:
             # A slot without neighbours stays where it is.
-            targets = np.array([height[neighbours[slot] or [slot]].mean() for slot in slots])
+            targets = np.array([height[neighbours[slot] or [slot]].mean() for slot in slots.tolist()])
             sizes = np.where(slots < len(graph.names), 1, LANE)
             height[slots] = _without_overlap(targets, sizes)
     return Layout(column, (height - height.min()).tolist(), routes)

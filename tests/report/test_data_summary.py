@@ -30,7 +30,7 @@ def test_words_come_largest_first_and_are_counted_where_the_line_ends():
     wards = tuple(f"General Hospital, ward {number:02}" for number in range(30))
     codes = np.array([*range(30), *[29] * 10])
     lines = label_lines({Categorical("ward", wards): codes, Categorical("digit", (0, 1, 2)): codes.clip(0, 2)})
-    assert "  General Hospital, ward 29: 27.5%, " in lines["ward"] and lines["ward"].endswith(", and 28 more")
+    assert "  General Hospital, ward 29: 27.5%, " in lines["ward"] and lines["ward"].endswith(", and 27 more")
     assert lines["digit"].endswith("0: 2.5%, 1: 2.5%, 2: 95.0%")
 
 

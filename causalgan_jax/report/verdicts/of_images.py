@@ -99,7 +99,7 @@ def variety(metrics: Numbers) -> Verdict:
         return Verdict(level, finding, "Look for copies, and add images.", "change_images")
     is_near_the_data = distance < 1.5 * real_distance
     if not is_near_the_data:
-        finding += " So they are no copies, but they are unlike the data."
+        finding += " They are not copies, but they are unlike the data."
     level = level_of(good=0.7 <= ratio <= 1.3 and is_near_the_data, bad=has_collapsed)
     return _train_on_unless_good(level, finding, "Variety is not realism: noise raises it too.")
 

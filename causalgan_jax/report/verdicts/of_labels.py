@@ -40,7 +40,7 @@ def _independences(check: Numbers) -> Verdict:
         pair = f"{worst['first']} and {worst['second']}"
         return Verdict(
             level_of(good=False, bad=worst["bits"] >= 0.01),
-            f"{finding}. Most of all, {pair} share {worst['bits']:.3f} bits of information that it does not explain.",
+            f"{finding}. The worst: {pair} share {worst['bits']:.3f} bits of information, where it claims none.",
             f"Choose an edge or a common cause between {pair}.",
             "add_edge",
         )
