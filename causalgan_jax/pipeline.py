@@ -31,7 +31,7 @@ from causalgan_jax.graph.dag import Graph
 from causalgan_jax.model.definition import Model
 from causalgan_jax.model.file import load
 from causalgan_jax.model.migrations import MODEL_FILE
-from causalgan_jax.report.data_summary import summarise
+from causalgan_jax.report.data_summary import describe_data
 from causalgan_jax.report.descriptions import describe_graph_check, headline
 from causalgan_jax.report.figures import write_figures, write_graph
 from causalgan_jax.report.page import REPORT_FILE, read_metrics, write_report
@@ -74,7 +74,7 @@ def train(
     with loop.stop.listening(), devices.explained_failures("Training", "lower gan.batch_size, gan.width or data.size"):
         dataset = prepare(config, graph, labels, images, run)
         with run.claimed(config, graph, dataset):
-            say(summarise(graph, dataset))
+            say(describe_data(graph, dataset))
             model = _train_controller(config, graph, dataset, run, loop)
             dataset = image_jobs.with_filled_gaps(dataset, model)
             plan = Plan.of(config, run.steps_trained("gan")) if config.gan.steps else Plan()

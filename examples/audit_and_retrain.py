@@ -4,7 +4,7 @@ pip install scikit-learn
 python examples/audit_and_retrain.py --labels=labels.csv --images=FOLDER_OR_ZIP --workdir=runs/shortcut
 
 The table names square photographs in its first column, and has `split`, `Male`, `Smiling` and `Young`, as 0 or 1.
-docs/guides/audit.md shows the result on CelebA.
+docs/results.md shows the result on CelebA.
 """
 
 import argparse

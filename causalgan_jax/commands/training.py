@@ -11,7 +11,7 @@ from causalgan_jax.data.cache import MAX_BYTES, cache_folder, cache_size
 from causalgan_jax.files.paths import as_path
 from causalgan_jax.files.pictures import write_picture
 from causalgan_jax.graph import read_graph
-from causalgan_jax.report.data_summary import summarise
+from causalgan_jax.report.data_summary import describe_data
 from causalgan_jax.training import devices
 from causalgan_jax.training.run_folder import RunFolder
 
@@ -26,7 +26,7 @@ def check(flags: SimpleNamespace) -> None:
     graph = read_graph(config.graph)
     config = pipeline.configured(config, graph, run)
     dataset = pipeline.prepare(config, graph, run=run)
-    print(summarise(graph, dataset))
+    print(describe_data(graph, dataset))
     if dataset.images is not None:
         pixels = dataset.images.pixels
         cache = cache_folder(config.data.cache)

@@ -104,10 +104,6 @@ class Categorical:
         """The codes at which figures and metrics evaluate the label."""
         return tuple(map(float, range(len(self.categories))))
 
-    def summary(self, codes: Float[np.ndarray, " n"]) -> str:
-        rates = np.bincount(codes.astype(int), minlength=len(self.categories)) / len(codes)
-        return ", ".join(f"{word}: {rate:.1%}" for word, rate in zip(self.categories, rates, strict=True))
-
 
 @dataclasses.dataclass(frozen=True)
 class Binary(Categorical):
@@ -217,15 +213,6 @@ class Continuous:
     def typical_codes(self) -> tuple[float, ...]:
         """One standard deviation below and above the mean, within the range."""
         return max(self.mean - self.spread, self.low), min(self.mean + self.spread, self.high)
-
-    def summary(self, codes: Float[np.ndarray, " n"]) -> str:
-        text = f"mean {codes.mean():.4g}, spread {codes.std():.4g}, {codes.min():.4g} to {codes.max():.4g}"
-        values, counts = np.unique(codes, return_counts=True)
-        if counts.max() >= max(0.1 * len(codes), 5):
-            text += f"; {counts.max() / len(codes):.1%} are {self.text(values[counts.argmax()])}"
-        if self.scale and self.scale.levels:
-            text += f"; {len(values)} values"
-        return text
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,7 @@ from causalgan_jax.report.descriptions import count_wide_characters, in_reading_
 MAX_LIST_LENGTH = 100  # in characters, of a label's categories or causes
 
 
-def summarise(graph: Graph, dataset: Dataset) -> str:
+def describe_data(graph: Graph, dataset: Dataset) -> str:
     lines = _describe_rows(dataset)
     if dataset.images is not None:
         lines += _describe_images(dataset.images)

@@ -26,6 +26,7 @@ CLAIMS = {
     "bad": "cannot be trusted for",
     "not measured": "has not been tested for",
 }
+MIN_SPAN = 500  # steps between the monitor's first and last measures
 BETTER = 0.9  # the monitor's distance is still falling if it is under this multiple of what it was halfway
 WORSE = 1.25  # and it has risen if it is over this multiple
 
@@ -62,7 +63,7 @@ def more_training(metrics: Numbers, monitor: pd.DataFrame) -> Numbers:
     """Would it help? The monitor's latest measures are compared with those from the middle of the run."""
     if not metrics["has_images"]:
         return _more_training_of_labels(metrics["graph_check"])
-    if len(monitor) < 2:
+    if not _spans_enough_steps(monitor):
         return _answer(None, "The run is too short for its curves to tell.")
     then, now = _halfway_and_latest(monitor)
     change = (
@@ -81,6 +82,11 @@ def _more_training_of_labels(check: Numbers) -> Numbers:
         return _answer(None, "Perhaps: some label's own distribution is not fitted yet.", "refit")
     limit = "the graph" if check["contradicted"] else "the table"
     return _answer(False, f"No: the fit is limited by {limit}, and not by the number of steps.")
+
+
+def _spans_enough_steps(monitor: pd.DataFrame) -> bool:
+    """The last step is always measured, so two rows may be only a few steps apart."""
+    return len(monitor) > 1 and monitor.step.max() - monitor.step.min() >= MIN_SPAN
 
 
 def _halfway_and_latest(monitor: pd.DataFrame) -> tuple[pd.Series, pd.Series]:

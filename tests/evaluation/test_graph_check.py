@@ -20,7 +20,7 @@ from causalgan_jax.evaluation.graph_fit.marginals import Weighted, largest_gap
 from causalgan_jax.graph import read_graph
 from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count
 from causalgan_jax.model.definition import Model
-from causalgan_jax.report.data_summary import summarise
+from causalgan_jax.report.data_summary import describe_data
 from causalgan_jax.report.descriptions import describe_graph_check
 from causalgan_jax.report.verdicts import of_labels
 
@@ -240,7 +240,7 @@ def test_a_label_that_goes_missing_by_its_cause_is_not_said_to_differ(tiny_model
 def weighted_check(a, b, weights, kind):
     graph, labels, codes = table("a, b", a=np.array(a), b=np.array(b))
     dataset = Dataset(labels, codes, None, "", {}, weights=np.array(weights, float), weighting=Weighting("w", kind))
-    return check_fit(uniform_model(graph, labels, codes), dataset), summarise(graph, dataset)
+    return check_fit(uniform_model(graph, labels, codes), dataset), describe_data(graph, dataset)
 
 
 def test_counts_are_checked_as_so_many_rows():

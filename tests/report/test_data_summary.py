@@ -3,7 +3,7 @@ import numpy as np
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.graph import read_graph
 from causalgan_jax.labels.kinds import Binary, Categorical, Continuous, Count
-from causalgan_jax.report.data_summary import summarise
+from causalgan_jax.report.data_summary import describe_data
 
 
 def label_lines(columns):
@@ -11,7 +11,7 @@ def label_lines(columns):
     graph = read_graph({label.name: [] for label in columns})
     labels = tuple(sorted(columns, key=lambda label: graph.names.index(label.name)))
     codes = np.float32([columns[label] for label in labels]).T
-    lines = summarise(graph, Dataset(labels, codes, None, "", {})).splitlines()
+    lines = describe_data(graph, Dataset(labels, codes, None, "", {})).splitlines()
     return {line.split()[0]: line for line in lines if line.startswith("  ")}
 
 
