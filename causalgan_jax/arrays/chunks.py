@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,8 +13,9 @@ import numpy as np
 from jaxtyping import Int
 
 IN_FLIGHT = 2  # chunks on each device: one that runs, and one that waits for it
-# On an accelerator a chunk of images is up to so many times the CPU's, within a number of rows and of pixels.
-GROWTH, MAX_ROWS, MAX_PIXELS = 8, 128, 2**22
+GROWTH = 8  # on an accelerator, a chunk of images has up to so many times the CPU's rows
+MAX_ROWS = 128  # in such a chunk
+MAX_PIXELS = 2**22  # in such a chunk
 
 
 def is_traced(tree: Any) -> bool:
@@ -24,21 +27,27 @@ def namespace(*trees: Any) -> Any:
     return jnp if is_traced(trees) else np
 
 
+def to_host(tree: Any) -> Any:
+    """The arrays in NumPy, where slicing them compiles nothing. Traced arrays stay as they are."""
+    return jax.tree.map(lambda array: array if is_traced(array) else np.asarray(array), tree)
+
+
 def in_chunks(function: Callable[..., Any], *rows: Any, size: int, finish: Callable[[Any], Any] = lambda x: x) -> Any:
     """Applies `function` to exactly `size` rows at a time. The last chunk is filled up by repeating a row.
 
     `finish` is applied to each chunk's result once that is on the host, while the next chunk runs.
     """
     n = len(jax.tree.leaves(rows)[0])
-    places = _places(n, size)
+    chunks = _row_numbers(n, size)
     if not is_traced(rows):
-        rows = jax.tree.map(np.asarray, rows)
-        first = function(*_take(rows, places[0]))
+        rows = to_host(rows)
+        # The result may still be traced: under an enclosing jit, or if the function closes over a traced array.
+        first = function(*_take(rows, chunks[0]))
         if not is_traced(first):
-            results = (function(*_take(rows, chunk)) if index else first for index, chunk in enumerate(places))
-            return _joined(results, n, IN_FLIGHT, finish)
-    chunks = jax.tree.map(lambda array: jnp.asarray(array)[places], rows)
-    stacked = jax.lax.map(lambda chunk: finish(function(*chunk)), chunks)
+            others = (function(*_take(rows, chunk)) for chunk in chunks[1:])
+            return _joined(itertools.chain([first], others), n, IN_FLIGHT, finish)
+    chunked_rows = jax.tree.map(lambda array: jnp.asarray(array)[chunks], rows)
+    stacked = jax.lax.map(lambda chunk: finish(function(*chunk)), chunked_rows)
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:n], stacked)
 
 
@@ -59,19 +68,22 @@ def across_devices(
     # Under an enclosing jit even constants are traced. Weights that their owner has sharded may not fit on one device.
     if not devices or is_traced((weights, rows, jax.device_put(0))) or _is_sharded(weights):
         return in_chunks(functools.partial(function, weights), *rows, size=size, finish=finish)
-    n, rows = len(jax.tree.leaves(rows)[0]), jax.tree.map(np.asarray, rows)
-    size *= max(1, min(GROWTH, MAX_ROWS // size, MAX_PIXELS // (size * side**2)))
-    places, copies = _places(n, size), [jax.device_put(weights, device) for device in devices]
+    rows = to_host(rows)
+    n = len(jax.tree.leaves(rows)[0])
+    growth = min(GROWTH, MAX_ROWS // size, MAX_PIXELS // (size * side**2))
+    chunks = _row_numbers(n, size * max(1, growth))
+    copies = [jax.device_put(weights, device) for device in devices]
 
     def dispatch(index: int, chunk: Int[np.ndarray, " size"]) -> Any:
         turn = index % len(devices)
         return function(copies[turn], *jax.device_put(_take(rows, chunk), devices[turn]))
 
-    result = _joined(map(dispatch, range(len(places)), places), n, IN_FLIGHT * len(devices), finish)
+    results = (dispatch(index, chunk) for index, chunk in enumerate(chunks))
+    joined = _joined(results, n, IN_FLIGHT * len(devices), finish)
     # A program is compiled for each device. The idle ones run a chunk too, so that a larger `n` compiles nothing.
-    for index in range(len(places), len(devices)):
-        dispatch(index, places[0])
-    return result
+    for index in range(len(chunks), len(devices)):
+        dispatch(index, chunks[0])
+    return joined
 
 
 def accelerators() -> list[jax.Device]:
@@ -83,12 +95,14 @@ def _is_sharded(tree: Any) -> bool:
     return any(isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) > 1 for leaf in jax.tree.leaves(tree))
 
 
-def _places(n: int, size: int) -> Int[np.ndarray, "chunks size"]:
-    return np.minimum(np.arange(-(-n // size) * size), n - 1).reshape(-1, size)
+def _row_numbers(n: int, size: int) -> Int[np.ndarray, "chunks size"]:
+    """The rows of each chunk. The last row is repeated to fill the last chunk."""
+    padded_length = math.ceil(n / size) * size
+    return np.minimum(np.arange(padded_length), n - 1).reshape(-1, size)
 
 
-def _take(rows: Any, places: Int[np.ndarray, " size"]) -> Any:
-    return jax.tree.map(lambda array: array[places], rows)
+def _take(rows: Any, chunk: Int[np.ndarray, " size"]) -> Any:
+    return jax.tree.map(lambda array: array[chunk], rows)
 
 
 def _joined(results: Iterable[Any], n: int, in_flight: int, finish: Callable[[Any], Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The memory that there is, and refusing at once a size that cannot fit."""
+"""Measuring memory, and refusing early a request that cannot fit in it."""
 
 import ctypes
 import platform
@@ -9,21 +9,25 @@ import psutil
 
 from causalgan_jax.errors import CausalGanError
 
-OWN_CGROUP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+PROCESS_CGROUP = Path("/proc/self/cgroup")  # names the control group of this process
+CGROUPS = Path("/sys/fs/cgroup")  # has a folder for each control group
 
 
 def require_memory(needed: float, setting: str, error: type[CausalGanError], *, on_device: bool = False) -> None:
     """`needed` is a lower bound in bytes, so what passes may still be too large."""
-    room = memory_limit(on_device=on_device)
-    if needed > room:
-        sizes = f"{needed / 2**30:,.1f} GiB of memory, and there are {room / 2**30:,.1f}"
+    limit = memory_limit(on_device=on_device)
+    if needed > limit:
+        sizes = f"{needed / 2**30:,.1f} GiB of memory, and there are {limit / 2**30:,.1f}"
         raise error(f"{setting} needs at least {sizes}: ask for less.")
 
 
 def memory_limit(*, on_device: bool) -> int:
     """The bytes that this process may use, or those of one accelerator if it has any."""
     host = min([psutil.virtual_memory().total, *_container_limits()])
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host) if on_device else host
+    if not on_device:
+        return host
+    device_statistics = jax.local_devices()[0].memory_stats() or {}
+    return device_statistics.get("bytes_limit", host)
 
 
 def process_memory() -> int:
@@ -40,8 +44,9 @@ def release_freed_memory() -> None:
 
 def _container_limits() -> list[int]:
     """What Docker, Kubernetes or Slurm allow: the limits of this process's cgroup (version 2) and those above it."""
-    if not OWN_CGROUP.exists():
+    if not PROCESS_CGROUP.exists():
         return []
-    group = Path(OWN_CGROUP.read_text().rpartition("0::/")[2].strip())
+    group = Path(PROCESS_CGROUP.read_text().rpartition("0::/")[2].strip())
     files = [CGROUPS / folder / "memory.max" for folder in (group, *group.parents)]
-    return [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+    limits = [file.read_text().strip() for file in files if file.exists()]
+    return [int(limit) for limit in limits if limit.isdigit()]  # a group without a limit has the word "max"

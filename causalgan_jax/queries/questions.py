@@ -2,28 +2,36 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from causalgan_jax.arrays.chunks import is_traced
+from causalgan_jax.arrays.chunks import to_host
 from causalgan_jax.arrays.memory import require_memory
 from causalgan_jax.controller.inference import posterior as inference
 from causalgan_jax.controller.inference.evidence import Assignment, by_position
 from causalgan_jax.controller.model.sampling import Draw
 from causalgan_jax.errors import QueryError
 from causalgan_jax.graph.dag import ancestors
-from causalgan_jax.labels.kinds import Continuous
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import checks, rendering
-from causalgan_jax.queries.interventions import Intervention, Names, World, column_of_codes, world_of
+from causalgan_jax.queries.interventions import Intervention, Names, World, world_of
 from causalgan_jax.queries.keys import Keys, fresh_key, split_key
 from causalgan_jax.queries.samples import Samples
+from causalgan_jax.queries.values import column_of_codes
 
 MAX_POSTERIORS = 256
 ESTIMATE_SAMPLES = 2**17
+
+
+class _Group(NamedTuple):
+    """Rows that share one posterior, and their part of the question."""
+
+    rows: Int[np.ndarray, " n"]
+    do: Assignment | None
+    given: Assignment | None
 
 
 def sample(
@@ -66,15 +74,17 @@ def sample(
     has_images = images and params.image_model is not None
     require_room(params, n, images=has_images)
     keys = split_key(fresh_key(key))
-    parts = _by_row(params, do, given, n)
+    groups = _groups_of_rows(params, do, given, n)
     worlds = [
-        world_of(params, Intervention.read(params, own, cut, hold), seen, n=len(rows)) for rows, own, seen in parts
+        world_of(params, Intervention.read(params, group.do, cut, hold), group.given, n=len(group.rows))
+        for group in groups
     ]
-    draws = [_draw(params, world, keys, rows, None) for world, (rows, _, _) in zip(worlds, parts, strict=True)]
-    if len(parts) > 1:
-        order = np.argsort(np.concatenate([rows for rows, _, _ in parts]))
-        draws = [jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *draws)]
-    samples = _samples(params, worlds[0], draws[0])
+    draws = [_draw(params, world, keys, group.rows, asked=None) for world, group in zip(worlds, groups, strict=True)]
+    drawn = draws[0]
+    if len(groups) > 1:
+        order = np.argsort(np.concatenate([group.rows for group in groups]))
+        drawn = jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *draws)
+    samples = _samples(params, worlds[0], drawn)
     return rendering.with_images(params, samples, keys.images) if has_images else samples
 
 
@@ -83,42 +93,33 @@ def sample_for_estimate(
 ) -> Samples:
     """Many individuals, of whom only the `asked` labels will be read. Only those need to be identified."""
     world = world_of(model, do, given)
-    return _samples(model, world, _draw(model, world, split_key(key), np.arange(ESTIMATE_SAMPLES), asked))
+    drawn = _draw(model, world, split_key(key), np.arange(ESTIMATE_SAMPLES), asked)
+    return _samples(model, world, drawn)
 
 
 def require_room(model: Model, n: int, *, images: bool) -> None:
-    each = 4 * (len(model.labels) + model.controller.noise_size)
+    """Refuses an `n` whose samples cannot fit in memory."""
+    row_bytes = 4 * (len(model.labels) + model.controller.noise_size)
     if images and model.image_model:
         latent = jax.tree.leaves(rendering.latent_shapes(model))
-        each += math.prod(model.image_model.shape) + sum(leaf.size * leaf.dtype.itemsize for leaf in latent)
+        row_bytes += math.prod(model.image_model.shape) + sum(leaf.size * leaf.dtype.itemsize for leaf in latent)
     # Twice, since the chunks and their concatenation exist at once.
-    require_memory(2 * n * each, f"n={n:,}", QueryError)
+    require_memory(2 * n * row_bytes, f"n={n:,}", QueryError)
 
 
 def _draw(model: Model, world: World, keys: Keys, rows: Int[np.ndarray, " n"], asked: set[int] | None) -> Draw:
-    checks.require_consistent(model.graph.names, world.given)
-    checks.require_identified(model, world, asked)
-    found = inference.posterior(world.controller, model.controller_params, world.given, keys.weighting)
-    checks.check_posterior(world.controller, world.given, found)
-    checks.check_evidence(model, world, found, keys.weighting)
+    checks.require_answerable(model, world, asked)
+    posterior = inference.posterior(world.controller, model.controller_params, world.given, keys.weighting)
+    checks.check_posterior(model, world, posterior, keys.weighting)
     # A whole chunk is drawn in any case, and all of it is used to check for thin data.
-    spare = 0 if world.each else max(inference.CHUNK - len(rows), 0)
+    spare = 0 if world.per_row else max(inference.CHUNK - len(rows), 0)
     numbers = np.append(rows, rows[-1] + 1 + np.arange(spare))
     drawn = inference.draw_given(
-        world.controller, model.controller_params, world.given, found, keys.labels, numbers, world.each
+        world.controller, model.controller_params, world.given, posterior, keys.labels, numbers, world.per_row
     )
-    if not is_traced(drawn):
-        drawn, do = jax.device_get(drawn), world.intervention
-        checks.check_range(model, do, drawn.codes[: len(rows)])
-        if do.imposed or do.cut or world.given.observed:
-            labels = set(range(len(model.labels))) if asked is None else world.bearing(asked)
-            _check_parents(model, world, labels, drawn.codes[: inference.CHUNK], refuse=asked is not None)
+    drawn = to_host(drawn)
+    checks.check_draw(model, world, drawn, len(rows), asked)
     return jax.tree.map(lambda array: array[: len(rows)], drawn)
-
-
-def _check_parents(model: Model, world: World, labels: set[int], codes: Any, *, refuse: bool) -> None:
-    labels, moved = labels - world.intervention.imposed, world.intervention.moved(model.graph)
-    checks.check_parents(model, world.controller, labels, moved & labels, codes, refuse=refuse)
 
 
 def _samples(model: Model, world: World, drawn: Draw) -> Samples:
@@ -126,34 +127,40 @@ def _samples(model: Model, world: World, drawn: Draw) -> Samples:
     return Samples.of_draw(model, world.controller, drawn, do.imposed, do.cut, tuple(sorted(do.functions.items())))
 
 
-def _by_row(model: Model, do: Assignment | None, given: Assignment | None, n: int) -> list[tuple[np.ndarray, Any, Any]]:
-    """Splits the rows into groups that share one posterior, each with its own `do` and `given`."""
-    sides = [by_position(model.labels, assignment) for assignment in (do, given)]
-    above = ancestors(model.graph.parents, sides[1])
-    # In `given`, a list is a range.
-    varying = [(0, i) for i, value in sides[0].items() if i in above and np.ndim(value) > 0]
-    varying += [(1, i) for i, value in sides[1].items() if getattr(value, "ndim", 0) > 0]
-    if not varying:
-        return [(np.arange(n), do, given)]
-    table = np.stack([column_of_codes(model.labels[i], sides[side][i], n) for side, i in varying], axis=1)
-    settings, places = np.unique(table, axis=0, return_inverse=True)
+def _groups_of_rows(model: Model, do: Assignment | None, given: Assignment | None, n: int) -> list[_Group]:
+    """The posterior differs between rows if the evidence does, or a value that is set above the evidence."""
+    actions = by_position(model.labels, do)
+    observations = by_position(model.labels, given)
+    above_evidence = ancestors(model.graph.parents, observations)
+    varying_actions = [index for index, value in actions.items() if index in above_evidence and np.ndim(value) > 0]
+    # In `given`, a list is a range, and only an array has a value for each row.
+    varying_observations = [index for index, value in observations.items() if getattr(value, "ndim", 0) > 0]
+    action_codes = {index: column_of_codes(model.labels[index], actions[index], n) for index in varying_actions}
+    observed_codes = {
+        index: column_of_codes(model.labels[index], observations[index], n) for index in varying_observations
+    }
+    if not action_codes and not observed_codes:
+        return [_Group(np.arange(n), do, given)]
+    table = np.stack([*action_codes.values(), *observed_codes.values()], axis=1)
+    settings, group_of_row = np.unique(table, axis=0, return_inverse=True)
     if len(settings) > MAX_POSTERIORS:
         raise QueryError(
             f"The rows ask for {len(settings):,} different posteriors, and the limit is {MAX_POSTERIORS}: round "
             f"the values, or use encode(labels=table)."
         )
-    parts = []
-    for number, setting in enumerate(settings):
-        rows = np.flatnonzero(places.ravel() == number)
-        own = [
-            {i: np.asarray(value)[rows] if side == 0 and np.ndim(value) else value for i, value in values.items()}
-            for side, values in enumerate(sides)
-        ]
-        for (side, i), code in zip(varying, setting, strict=True):
-            own[side][i] = model.labels[i].values(code).item()
-        own_do, own_given = ({model.graph.names[i]: value for i, value in values.items()} for values in own)
-        parts.append((rows, own_do, own_given))
-    return parts
+
+    def by_name(values: dict[int, Any], varying_codes: dict[int, np.ndarray], row: int) -> Assignment:
+        """The values, with this row's in place of those that vary."""
+        of_row = {index: model.labels[index].values(codes[row]).item() for index, codes in varying_codes.items()}
+        return {model.graph.names[index]: value for index, value in (values | of_row).items()}
+
+    groups = []
+    for number in range(len(settings)):
+        rows = np.flatnonzero(group_of_row.ravel() == number)
+        of_rows = {index: np.asarray(value)[rows] for index, value in actions.items() if np.ndim(value) > 0}
+        group_do = by_name(actions | of_rows, action_codes, rows[0])
+        groups.append(_Group(rows, group_do, by_name(observations, observed_codes, rows[0])))
+    return groups
 
 
 def intervene(
@@ -241,20 +248,11 @@ def probability(
     Raises:
         QueryError: as for `sample`, and if the table holds nothing that the answer could rest on.
     """
-    for index, value in by_position(params.labels, event).items():
-        label = params.labels[index]
-        is_set = index in by_position(params.labels, do)
-        if isinstance(label, Continuous) and not (is_set or is_traced(value) or isinstance(value, set | frozenset)):
-            checks.check_event(params, label, value)
-    world, keys = world_of(params, Intervention.read(params, do, cut, hold), given, event), split_key(key)
-    checks.require_consistent(params.graph.names, world.given)
-    checks.require_identified(params, world, by_position(params.labels, event))
+    checks.check_event(params, event, do)
+    world = world_of(params, Intervention.read(params, do, cut, hold), given, event)
+    keys = split_key(key)
+    checks.require_answerable(params, world, asked=by_position(params.labels, event))
     answer = inference.probability(world.controller, params.controller_params, world.given, world.both, keys.weighting)
-    checks.check_posterior(world.controller, world.given, answer.given)
-    checks.check_evidence(params, world, answer.given, keys.weighting)
-    if not is_traced(answer) and checks.may_be_thin(params, bearing := world.bearing(())):
-        arguments = world.controller, params.controller_params, world.given, answer.given, keys.labels
-        drawn = inference.draw_given(*arguments, np.arange(inference.CHUNK))
-        _check_parents(params, world, bearing, np.asarray(drawn.codes), refuse=True)
-    checks.note_estimate(answer)
+    checks.check_posterior(params, world, answer.given, keys.weighting)
+    checks.check_probability(params, world, answer, keys.labels)
     return answer.value

@@ -9,26 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Bool, Float, UInt8, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 from PIL import Image
 
 from causalgan_jax import sheets
-from causalgan_jax.arrays.chunks import is_traced, namespace
+from causalgan_jax.arrays.chunks import is_traced, to_host
 from causalgan_jax.arrays.shapes import Latent
 from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.controller.model.rewiring import Edge
 from causalgan_jax.controller.model.sampling import Draw
 from causalgan_jax.errors import QueryError
 from causalgan_jax.files.paths import PathLike, as_path
-from causalgan_jax.labels.kinds import Categorical, Label
+from causalgan_jax.labels.kinds import Label
 from causalgan_jax.labels.names import canonical, position
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.sources import Sources
+from causalgan_jax.queries.values import values_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SHOWN = 32
+SHOWN = 32  # the most individuals in a notebook's sheet, or in a row of a grid
 
 
 class Origin(NamedTuple):
@@ -97,27 +98,30 @@ class Samples(struct.PyTreeNode):
         functions: tuple[tuple[int, Any], ...] = (),
     ) -> "Samples":
         """`controller` is the model's, as the question has rewired it."""
-        count, kept = len(model.labels), len(model.controller.nodes) + len(cut)
-        codes, noise = (namespace(array).asarray(array) for array in (drawn.codes, drawn.noise))
-        natural = {index: controller.parents[index][0] for index, _ in functions}
+        codes, noise = to_host((drawn.codes, drawn.noise))
+        n = len(codes)
+        label_count = len(model.labels)
+        kept_count = len(model.controller.nodes) + len(cut)  # with the hidden causes, and the cut edges' stand-ins
+        is_imposed = np.isin(np.arange(label_count), list(imposed))
+        natural_nodes = [controller.parents[index][0] for index, _ in functions]
         samples = cls(
             schema=model.labels,
-            codes=codes[:, :count],
-            intervened=np.broadcast_to(np.isin(np.arange(count), list(imposed)), (len(codes), count)),
+            codes=codes[:, :label_count],
+            intervened=np.broadcast_to(is_imposed, (n, label_count)),
             label_noise=noise,
-            factual=codes[:, :count],
-            fingerprints=np.broadcast_to(model.fingerprints, (len(codes), 2)),
-            hidden=codes[:, count:kept] if kept > count else None,
+            factual=codes[:, :label_count],
+            fingerprints=np.broadcast_to(model.fingerprints, (n, 2)),
+            hidden=codes[:, label_count:kept_count] if kept_count > label_count else None,
             cut=cut,
             functions=functions,
-            natural=codes[:, list(natural.values())] if functions else None,
+            natural=codes[:, natural_nodes] if functions else None,
         )
         return jax.device_put(samples)
 
     @property
     def labels(self) -> LabelValues:
         """Each label's values, in the user's own units and words. Under `jit`, words are given by position."""
-        codes = self.codes if is_traced(self.codes) else np.asarray(self.codes)
+        codes = to_host(self.codes)
         return LabelValues({label.name: values_of(label, codes[..., i]) for i, label in enumerate(self.schema)})
 
     def to_dataframe(self) -> "pd.DataFrame":
@@ -131,9 +135,9 @@ class Samples(struct.PyTreeNode):
         table = self.to_dataframe()
         if factual:
             for name, values in self.replace(codes=self.factual).labels.items():
-                table.insert(table.shape[1], _unused(f"factual_{name}", table), np.asarray(values))
+                table.insert(table.shape[1], _unused_title(f"factual_{name}", table), np.asarray(values))
         if self.sources is not None and any(files := self.sources.paths()):
-            table.insert(0, _unused("source", table), files)
+            table.insert(0, _unused_title("source", table), files)
         return table
 
     def save(self, folder: PathLike) -> None:
@@ -144,8 +148,9 @@ class Samples(struct.PyTreeNode):
         """
         from causalgan_jax.data.sample_folder import write_samples
 
-        table = self.to_record(factual=self.origin is not None or not np.array_equal(self.factual, self.codes))
-        write_samples(as_path(folder), table, None if self.images is None else [np.asarray(self.images)])
+        may_be_edited = self.origin is not None or not np.array_equal(self.factual, self.codes)
+        batches = None if self.images is None else [np.asarray(self.images)]
+        write_samples(as_path(folder), self.to_record(factual=may_be_edited), batches)
 
     def at_full_size(self, params: Model) -> list[Image.Image]:
         """Encoded photographs at their own size and framing, with any counterfactual change carried onto them."""
@@ -155,10 +160,13 @@ class Samples(struct.PyTreeNode):
 
     def caption(self, row: int) -> str:
         """One individual's labels, with those that were set marked as do(...)."""
-        parts = zip(self.schema, np.asarray(self.codes)[row], np.asarray(self.intervened)[row], strict=True)
-        return ", ".join(
-            ("do({}={})" if is_set else "{}={}").format(label.name, label.text(code)) for label, code, is_set in parts
-        )
+        codes = np.asarray(self.codes)[row]
+        intervened = np.asarray(self.intervened)[row]
+        parts = []
+        for label, code, is_set in zip(self.schema, codes, intervened, strict=True):
+            text = f"{label.name}={label.text(code)}"
+            parts.append(f"do({text})" if is_set else text)
+        return ", ".join(parts)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -167,14 +175,19 @@ class Samples(struct.PyTreeNode):
         if isinstance(rows, str):
             raise QueryError(f"Samples are indexed by row: for a label, write .labels[{rows!r}].")
         if is_traced(rows):
-            rows = jnp.atleast_1d(rows)
-        elif not isinstance(rows, slice):
-            # NumPy checks the bounds, which JAX would clamp.
-            rows = np.asarray(rows)
-            rows = np.atleast_1d(np.arange(len(self))[rows if rows.size else rows.astype(int)])
-            if rows.ndim > 1:
-                raise IndexError("Samples take one row number, a slice, a mask or a flat list of row numbers.")
-        return jax.tree.map(lambda array: (jnp.asarray(array) if is_traced(rows) else array)[rows], self)
+            return jax.tree.map(lambda array: jnp.asarray(array)[jnp.atleast_1d(rows)], self)
+        if not isinstance(rows, slice):
+            rows = self._row_numbers(np.asarray(rows))
+        return jax.tree.map(lambda array: array[rows], self)
+
+    def _row_numbers(self, rows: np.ndarray) -> Int[np.ndarray, " chosen"]:
+        """NumPy checks the bounds here, which JAX would clamp."""
+        if not rows.size:
+            rows = rows.astype(int)  # an empty list becomes an array of floats
+        numbers = np.atleast_1d(np.arange(len(self))[rows])
+        if numbers.ndim > 1:
+            raise IndexError("Samples take one row number, a slice, a mask or a flat list of row numbers.")
+        return numbers
 
     def __repr__(self) -> str:
         images = None if self.images is None else self.images.shape
@@ -194,18 +207,10 @@ class Samples(struct.PyTreeNode):
         return f'<p>{len(figures)} of {len(self)}</p><div style="display:flex;flex-wrap:wrap">{"".join(figures)}</div>'
 
 
-def _unused(title: str, table: "pd.DataFrame") -> str:
-    return _unused(f"{title}_column", table) if canonical(title) in map(canonical, table) else title
-
-
-def values_of(label: Label, codes: Any) -> Any:
-    if not is_traced(codes):
-        values = label.values(codes)
-        return values if values.dtype.kind == "U" else jax.device_put(values)
-    if not isinstance(label, Categorical):
-        return codes
-    positions = codes.astype(int)
-    return positions if isinstance(label.categories[0], str) else jnp.asarray(label.categories)[positions]
+def _unused_title(title: str, table: "pd.DataFrame") -> str:
+    while canonical(title) in map(canonical, table):
+        title = f"{title}_column"
+    return title
 
 
 def grid(rows: Mapping[str, Samples]) -> Image.Image:

@@ -26,7 +26,9 @@ def table_for(model: Model, labels: Any) -> Table:
 def codes_of_table(model: Model, labels: Any, *, partial: bool = False) -> Float[np.ndarray, "n labels"]:
     """The labels' codes, with NaN for an empty cell. If `partial`, a label may have no column at all."""
     table = table_for(model, labels)
-    present = [label for label in model.labels if not partial or _has(table, label.name)] or model.labels
+    present = [label for label in model.labels if not partial or _has_column(table, label.name)]
+    if not present:
+        present = list(model.labels)  # so that `read_codes` says which columns it looked for
     codes = np.full((len(table), len(model.labels)), np.nan, np.float32)
     codes[:, [model.labels.index(label) for label in present]] = read_codes(table, present, model.conventions)
     return codes
@@ -39,21 +41,24 @@ def groups_of_table(model: Model, table: Table, codes: Float[np.ndarray, "n labe
     if model.conventions.group:
         with contextlib.suppress(DataError):
             return read_groups(table, model.conventions.group)
-    return _found_groups(table, model.graph.names, codes)
+    return _guessed_groups(table, model.graph.names, codes)
 
 
 def groups_of_files(paths: Sequence[str]) -> Groups:
     """The patient or person that each path names, as `sub-01/` does, or -1."""
     table = Table.from_frame(pd.DataFrame({"file": paths}), "the files")
-    return _found_groups(table, (), np.zeros((len(paths), 0), np.float32))
+    return _guessed_groups(table, (), np.zeros((len(paths), 0), np.float32))
 
 
-def _found_groups(table: Table, names: Sequence[str], codes: Float[np.ndarray, "n labels"]) -> Groups:
+def _guessed_groups(table: Table, names: Sequence[str], codes: Float[np.ndarray, "n labels"]) -> Groups:
     group = find_group(table, names, codes)
     return read_groups(table, group) if group else np.full(len(table), -1)
 
 
-def _has(table: Table, name: str) -> bool:
-    with contextlib.suppress(DataError):
-        return with_derived(table, [name], {}) is not None
-    return False
+def _has_column(table: Table, name: str) -> bool:
+    """Whether the table has this column, or those from which it is derived."""
+    try:
+        with_derived(table, [name], {})
+    except DataError:
+        return False
+    return True

@@ -11,7 +11,8 @@ import causalgan_jax as cg
 from causalgan_jax.data import demo
 from causalgan_jax.queries import checks
 
-N, KEY = 20_000, jax.random.key(0)
+N = 20_000
+KEY = jax.random.key(0)
 
 
 def test_the_demo_recovers_its_counts_and_the_papers_contrast(tiny_model):
@@ -27,7 +28,8 @@ def test_the_demo_recovers_its_counts_and_the_papers_contrast(tiny_model):
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
     rng = np.random.default_rng(0)
-    x, site = rng.normal(size=N), rng.choice(["north", "south", "west"], N, p=[0.6, 0.3, 0.1])
+    x = rng.normal(size=N)
+    site = rng.choice(["north", "south", "west"], N, p=[0.6, 0.3, 0.1])
     shapes = {"north": rng.exponential(size=N), "south": rng.uniform(size=N)}
     peaks = rng.normal(rng.choice([-2, 2], N), 0.3)
     table = pd.DataFrame(
@@ -48,8 +50,8 @@ def test_a_linear_effect_is_recovered_and_does_not_run_backwards(mixed):
     low, high = (cg.intervene(model, {"x": x}, n=N).labels["y"] for x in (-1, 1))
     assert (high.mean() - low.mean()) / 2 == pytest.approx(1.5, abs=0.06)
     assert high.std() == pytest.approx(1, abs=0.07)
-    done, plain = cg.intervene(model, {"y": 3}, key=KEY), cg.sample(model, key=KEY)
-    np.testing.assert_array_equal(done.labels["x"], plain.labels["x"])
+    intervened = cg.intervene(model, {"y": 3}, key=KEY)
+    np.testing.assert_array_equal(intervened.labels["x"], cg.sample(model, key=KEY).labels["x"])
 
 
 def test_evidence_on_an_effect_moves_its_cause_as_the_gaussian_formula_says(mixed):

@@ -59,13 +59,15 @@ def test_a_continuous_value_gives_back_its_noise_even_far_out(value):
 
 
 def test_a_straight_link_with_no_shape_is_a_normal_distribution():
-    outputs, x = np.zeros((3, LINE.outputs), np.float32), np.array([-40.0, 10, 15])
+    outputs = np.zeros((3, LINE.outputs), np.float32)
     outputs[:, :2] = 1, np.log(2)
+    x = np.array([-40.0, 10, 15])
     np.testing.assert_allclose(jax.jit(LINE.log_mass)(outputs, x, x), stats.norm(13, 6).logpdf(x), rtol=1e-5)
 
 
 def test_an_outlier_of_a_ranked_label_moves_no_more_than_others_do():
-    mechanism, before = Ranked(Scale.of_column(np.linspace(-3, 3, 5000)).detailed), np.float32([0, 0.7, 2, 5])
+    mechanism = Ranked(Scale.of_column(np.linspace(-3, 3, 5000)).detailed)
+    before = np.float32([0, 0.7, 2, 5])
 
     @jax.jit
     def moved(factual, outputs):
@@ -73,12 +75,15 @@ def test_an_outlier_of_a_ranked_label_moves_no_more_than_others_do():
         return mechanism.counterfactual(factual, outputs, noise, before)
 
     factual, outputs = np.zeros((2, 4, mechanism.outputs), np.float32)
-    factual[:, 1], outputs[:, :2] = 3, (0.001, 3)
+    # Both distributions are narrow, and their centres hardly differ.
+    factual[:, :2] = 0, 3
+    outputs[:, :2] = 0.001, 3
     np.testing.assert_allclose(moved(factual, outputs), before, atol=0.01)
 
 
 def test_evenly_rising_knots_are_a_normal_distribution():
-    outputs, x = np.zeros((3, Quantiles.outputs), np.float32), np.array([4.0, 10, 15])
+    outputs = np.zeros((3, Quantiles.outputs), np.float32)
+    x = np.array([4.0, 10, 15])
     normal = stats.norm(10, 3 * 1.0001)
     mechanism = Quantiles(10, 3)
     centre = float(mechanism.value(outputs, np.zeros((3, 1)))[0])

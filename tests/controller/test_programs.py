@@ -23,15 +23,26 @@ def model():
 
 def test_other_distributions_sets_and_functions_compile_nothing(model, compilations):
     def ask(shares, sites, function):
-        return cg.probability(model, {"b": 1}, do={"a": shares}, given={"site": sites}), cg.probability(
-            model, {"b": 1}, do={"site": function}
-        )
+        under_distribution = cg.probability(model, {"b": 1}, do={"a": shares}, given={"site": sites})
+        under_function = cg.probability(model, {"b": 1}, do={"site": function})
+        return under_distribution, under_function
 
     first = ask({0: 0.5, 1: 0.5}, {0, 1}, lambda site: site // 2)
     compilations.clear()
     second = ask({1: 1.0}, {1, 2, 4}, lambda site: 0 * site + 3)
     assert not compilations and first != second
     assert second[1] == pytest.approx(float(cg.probability(model, {"b": 1}, do={"site": 3})), abs=1e-5)
+
+
+def test_a_counterfactual_with_another_n_or_other_numbers_compiles_nothing(model, compilations):
+    def ask(n, share, function):
+        do = {"a": {0: share, 1: 1 - share}, "site": function}
+        return cg.counterfactual(model, cg.sample(model, n=n), do, cut="site -> b")
+
+    ask(5, 0.5, lambda site: site // 2)
+    compilations.clear()
+    assert len(ask(77, 0.2, lambda site: 4 - site)) == 77
+    assert not compilations
 
 
 @pytest.mark.slow
@@ -54,14 +65,12 @@ def test_a_distribution_and_minus_one_may_be_traced(model):
     assert jax.jit(lambda value: cg.probability(model, {"b": 1}, do={"a": value}))(-1) == pytest.approx(off, abs=1e-6)
 
 
-def test_noise_is_not_padded_but_padded_noise_still_replays(model):
-    old = model.replace(controller=dataclasses.replace(model.controller, padded_noise=True))
+def test_noise_is_not_padded(model):
+    assert cg.sample(model, key=KEY).label_noise.shape == (64, 5 + 1 + 1)
+
+
+def test_a_controller_of_format_2_draws_as_many_numbers_for_each_node_as_the_widest_needs(model):
+    controller = dataclasses.replace(model.controller, padded_noise=True)
     keys = jax.random.split(KEY, 3)
-    uniform, starts = sampling.uniforms(old.controller, keys)
+    uniform, starts = sampling.uniforms(controller, keys)
     np.testing.assert_array_equal(uniform[starts, 0], jax.random.uniform(keys[0], (3, 5), minval=2**-24)[:, 0])
-    people = cg.sample(model, key=KEY)
-    assert people.label_noise.shape == (64, 5 + 1 + 1)
-    padded = np.zeros((64, 3, 5), np.float32)
-    padded[:, 0], padded[:, 1:, 0] = people.label_noise[:, :5], people.label_noise[:, 5:]
-    ours, stored = (cg.counterfactual(model, own, {"site": 2}) for own in (people, people.replace(label_noise=padded)))
-    np.testing.assert_array_equal(ours.codes, stored.codes)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from known_models import fitted
+from scipy import stats
 
 import causalgan_jax as cg
 
@@ -30,15 +31,14 @@ def shapes():
 @pytest.mark.parametrize("name", ["cost", "visits", "oxygen"])
 def test_every_range_matches_counting_and_no_value_is_impossible(shapes, name):
     table, _, samples = shapes
-    drawn, column = samples.to_dataframe(), table[name].astype(np.float32)
+    drawn = samples.to_dataframe()
+    column = table[name].astype(np.float32)
     assert column.min() <= drawn[name].min() and drawn[name].max() <= column.max()
     assert name != "visits" or (drawn[name] % 1 == 0).all()
     for ward in (0, 1):
-        ours, theirs = np.sort(drawn[name][drawn.ward == ward]), np.sort(column[table.ward == ward])
-        gaps = np.searchsorted(ours, column, "right") / len(ours) - np.searchsorted(theirs, column, "right") / len(
-            theirs
-        )
-        assert np.ptp(gaps) < 0.015
+        model_cdf = stats.ecdf(drawn[name][drawn.ward == ward]).cdf.evaluate(column)
+        table_cdf = stats.ecdf(column[table.ward == ward]).cdf.evaluate(column)
+        assert np.ptp(model_cdf - table_cdf) < 0.015
 
 
 def test_a_value_with_mass_has_a_probability_and_can_be_observed(shapes):

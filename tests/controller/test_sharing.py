@@ -12,9 +12,11 @@ from causalgan_jax.labels.scale import Scale
 
 
 def test_its_rare_values_go_and_its_answers_stay(tmp_path):
-    values, counts = (0.0, 1.0, 2.0, 3.0, 4.0, 9.0, 23.0, 137.0), (500, 300, 100, 60, 30, 8, 1, 1)
+    values = 0.0, 1.0, 2.0, 3.0, 4.0, 9.0, 23.0, 137.0
+    counts = 500, 300, 100, 60, 30, 8, 1, 1
     labels = Binary("a"), Count("visits", 1.2, 4.6, 0, 137, Scale(values, values, counts, tuple(range(8)))), Binary("y")
-    controller, random = Controller(read_graph("a -> visits -> y"), labels, 4), np.random.default_rng(0)
+    controller = Controller(read_graph("a -> visits -> y"), labels, 4)
+    random = np.random.default_rng(0)
     shapes = jax.eval_shape(controller.init, jax.random.key(0))
     old = cg.Model(controller, jax.tree.map(lambda leaf: np.float32(0.2 * random.normal(size=leaf.shape)), shapes))
     cg.save(old, tmp_path)

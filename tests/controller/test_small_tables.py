@@ -29,7 +29,8 @@ def model_of(columns, graph, groups=None):
 
 def study(n, seed):
     random = np.random.default_rng(seed)
-    t, (x, z, *noise) = random.random(n) < 0.5, random.normal(size=(4, n))
+    t = random.random(n) < 0.5
+    x, z, *noise = random.normal(size=(4, n))
     return {"t": t, "x": x, "z": z, "y": 2 * t + x + noise[0], "w": 2 * t * np.sin(2 * x) + 0.3 * noise[1]}
 
 
@@ -40,7 +41,8 @@ def small():
 
 @pytest.mark.filterwarnings("ignore:.*outside the observed range")
 def test_a_linear_law_gives_everyone_the_effect_of_least_squares_and_a_curved_one_is_found(small):
-    rows, new = study(500, 0), study(2000, 1)
+    rows = study(500, 0)
+    new = study(2000, 1)
     slope = np.linalg.lstsq(np.column_stack([rows["t"], rows["x"], rows["z"], np.ones(500)]), rows["y"])[0][0]
     new["y"][:3] += 5, -10, 40
     new["t"][:] = False
@@ -51,7 +53,8 @@ def test_a_linear_law_gives_everyone_the_effect_of_least_squares_and_a_curved_on
 
 
 def test_ranges_hold_their_share_of_new_rows(small):
-    new, names = study(2000, 1), small.graph.names
+    new = study(2000, 1)
+    names = small.graph.names
     noise = abduct(small.controller, small.controller_params, np.float32([new[name] for name in names]).T, KEY).noise
     for index, model in ((names.index("y"), "linear"), (names.index("w"), "network")):
         held_out = small.controller.held_out[index]
@@ -114,7 +117,7 @@ def test_a_weak_napkin_is_as_good_as_its_formula():
     model = model_of({"w": w, "z": z, "x": x, "y": y}, "w -> z -> x -> y, w <-> x, w <-> y")
 
     def adjusted(event, level):
-        return sum(event[(z == level) & (w == own)].mean() * (w == own).mean() for own in (0, 1))
+        return sum(event[(z == level) & (w == stratum)].mean() * (w == stratum).mean() for stratum in (0, 1))
 
     for value in (0, 1):
         formula = np.mean([adjusted(y & (x == value), level) / adjusted(x == value, level) for level in (0, 1)])
@@ -123,7 +126,9 @@ def test_a_weak_napkin_is_as_good_as_its_formula():
 
 def test_rare_missing_causes_get_their_posterior():
     """Eight findings, each with its sign, have more combinations than a row has particles."""
-    random, n, columns = np.random.default_rng(0), 20_000, {}
+    random = np.random.default_rng(0)
+    n = 20_000
+    columns = {}
     for i in range(8):
         ill = columns[f"ill{i}"] = np.arange(n) % 500 == i
         columns[f"sign{i}"] = ill | (random.random(n) < 1e-4 * (1 + i))

@@ -33,8 +33,10 @@ def test_training_uses_the_setting_and_the_model_keeps_it(kind, tmp_path):
 
 
 def test_a_sample_that_was_chosen_by_its_outcomes_gives_the_populations_answers():
-    random, n = np.random.default_rng(0), 100_000
-    old, x = random.random(n) < 0.2, random.normal(size=n)
+    random = np.random.default_rng(0)
+    n = 100_000
+    old = random.random(n) < 0.2
+    x = random.normal(size=n)
     people = pd.DataFrame({"old": old, "x": x, "y": x + random.normal(size=n)})
     people["ill"] = random.random(n) < np.where(old, 0.4, 0.1)
     people["tall"] = random.random(n) < special.expit(x - 1)
@@ -50,7 +52,8 @@ def test_a_sample_that_was_chosen_by_its_outcomes_gives_the_populations_answers(
 
 
 def test_the_correction_for_gaps_keeps_the_weights():
-    random, n = np.random.default_rng(0), 20_000
+    random = np.random.default_rng(0)
+    n = 20_000
     old = random.random(n) < 0.2
     ill = random.random(n) < np.where(old, 0.4, 0.1)
     people = pd.DataFrame({"old": np.where(ill & (random.random(n) < 0.5), np.nan, old), "ill": ill})

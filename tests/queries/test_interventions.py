@@ -11,7 +11,8 @@ import causalgan_jax as cg
 from causalgan_jax.labels.kinds import Categorical
 
 MODEL = random_model("a -> m -> y <- a", seed=3, kinds=[Categorical("m", (0, 1, 2))])
-A, M = conditional_table(MODEL, "a")[:, 0], conditional_table(MODEL, "m").T  # [a], [a, m]
+A = conditional_table(MODEL, "a")[:, 0]  # P(a), [a]
+M = conditional_table(MODEL, "m").T  # P(m), [a, m]
 Y = conditional_table(MODEL, "y")[1].reshape(2, 3)  # P(y = 1), [a, m]
 
 
@@ -34,6 +35,24 @@ def test_probabilities_are_exact_and_samples_and_counterfactuals_agree(question,
     after = cg.counterfactual(MODEL, before, question.get("do", {}), **paths)
     assert after.labels["y"].mean() == pytest.approx(truth, abs=0.012)
     assert "hold" not in question or (after.labels["m"] == before.labels["m"]).all()
+
+
+def test_draws_are_independent_even_if_one_key_serves_the_sampler_and_each_counterfactual():
+    key = jax.random.key(0)
+    coin = {0: 0.5, 1: 0.5}
+    people = cg.sample(MODEL, {"a": coin}, n=20_000, key=key)
+    first = cg.counterfactual(MODEL, people, {"a": coin}, key=key)
+    second = cg.counterfactual(MODEL, first, {"y": coin}, key=key)
+    correlations = np.corrcoef([people.labels["a"], second.labels["a"], second.labels["y"]])
+    np.testing.assert_allclose(correlations, np.eye(3), atol=0.03)
+
+
+def test_a_counterfactual_under_jit_draws_as_it_does_outside():
+    def ask(people, share, key):
+        return cg.counterfactual(MODEL, people, {"a": {0: 1 - share, 1: share}}, key=key).codes
+
+    arguments = cg.sample(MODEL), 0.25, jax.random.key(0)
+    np.testing.assert_array_equal(jax.jit(ask)(*arguments), ask(*arguments))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -80,8 +99,10 @@ def test_a_function_stays_in_force_as_a_function(by_sampler):
     def raised(natural):
         return min(natural + 1, 2)
 
-    people = cg.sample(MODEL, {"m": raised} if by_sampler else {}, n=20_000)
-    people = people if by_sampler else cg.counterfactual(MODEL, people, {"m": raised})
+    if by_sampler:
+        people = cg.sample(MODEL, {"m": raised}, n=20_000)
+    else:
+        people = cg.counterfactual(MODEL, cg.sample(MODEL, n=20_000), {"m": raised})
     later = cg.counterfactual(MODEL, people, {"a": 1})
     shares = np.bincount(later.labels["m"], minlength=3) / len(later)
     assert abs(M[1, 0] - A @ M[:, 0]) > 0.04

@@ -28,7 +28,8 @@ def frequencies(samples, names, shape):
 def test_answers_and_samples_agree_with_pgmpy_on_random_dags(seed):
     model = random_model(random_dag(7, seed), seed, [Categorical("v3", (0, 1, 2))])
     a, b, c, d, e = map(str, np.random.default_rng(seed).permutation(model.graph.names)[:5])
-    do, given = {c: 1}, {d: 0, e: 1}
+    do = {c: 1}
+    given = {d: 0, e: 1}
     truth = pgmpy_joint(model, [a, b], do, given)
     assert cg.probability(model, {a: 1, b: 0}, do, given) == pytest.approx(truth[1, 0], rel=1e-4)
     samples = cg.sample(model, do, given, n=N)

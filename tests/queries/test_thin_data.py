@@ -44,7 +44,8 @@ def test_an_outcome_that_one_arm_never_records_is_refused_there():
 
 
 def test_a_front_door_needs_its_mediator_to_vary_under_both_treatments():
-    model, cells = random_model("x -> m -> y, x <-> y"), list(itertools.product((0, 1), repeat=3))
+    model = random_model("x -> m -> y, x <-> y")
+    cells = list(itertools.product((0, 1), repeat=3))
     cg.probability(with_rows(model, cells * 50), {"y": 1}, {"x": 1})
     with pytest.raises(cg.QueryError, match="x=0, m=1"):
         cg.probability(with_rows(model, [cell for cell in cells if cell[:2] != (0, 1)] * 50), {"y": 1}, {"x": 1})

@@ -1,4 +1,4 @@
-"""Blurring counts of under ten rows, so that no weight of the controller tells one exactly.
+"""Blurring counts of under ten rows, so that no weight of the controller reveals one exactly.
 
 A count falls in a band: 1 to 3, 4 to 6, or 7 to 9. Its rows are weighted so that they add up to the band's value, and
 whatever is fitted to the weighted rows then knows the band alone.
@@ -18,12 +18,12 @@ BAND_WIDTH = 3
 BANDED_CELL = 50  # rows; in a smaller cell, one row more or less would move a probability by over 0.02
 ALWAYS_BANDED = 100  # rows; a smaller cell is banded only if large counts hold most of it
 CROWDED_BAND = 5  # counts, from which a band's value is their mean, so that many small errors do not add up
-FEW_CELLS = 32  # up to so many settings of the parents, a regression can tell each one's counts
+FEW_CELLS = 32  # up to so many settings of the parents, a regression can reveal each one's counts
 
-Tally = Float[np.ndarray, "cells classes"]
+Counts = Float[np.ndarray, "cells classes"]
 
 
-def banded(counts: Tally) -> Tally:
+def banded(counts: Counts) -> Counts:
     """Small counts become their band's value, and the large ones of their cell keep its total.
 
     >>> banded(np.array([[99, 1], [94, 6], [19, 1]])).round(6).tolist()
@@ -31,7 +31,8 @@ def banded(counts: Tally) -> Tally:
     """
     rows = counts.sum(1, keepdims=True)
     large = np.where(counts >= MIN_ROWS, counts, 0)
-    is_banded = (rows >= ALWAYS_BANDED) | ((rows >= BANDED_CELL) & (2 * large.sum(1, keepdims=True) > rows))
+    large_total = large.sum(1, keepdims=True)
+    is_banded = (rows >= ALWAYS_BANDED) | ((rows >= BANDED_CELL) & (2 * large_total > rows))
     small = np.zeros(counts.shape)
     axis = 0 if len(counts) > 1 else 1  # a class's counts in all cells, or those of the only cell
     for lowest in range(1, MIN_ROWS, BAND_WIDTH):
@@ -39,8 +40,8 @@ def banded(counts: Tally) -> Tally:
         members = in_band.sum(axis, keepdims=True)
         mean = (in_band * counts).sum(axis, keepdims=True) / np.maximum(members, 1)
         small += in_band * np.where(members >= CROWDED_BAND, mean, lowest + BAND_WIDTH // 2)
-    room = np.maximum(rows - small.sum(1, keepdims=True), 1)
-    result = small + large * room / np.maximum(large.sum(1, keepdims=True), 1)
+    remaining = np.maximum(rows - small.sum(1, keepdims=True), 1)
+    result = small + large * remaining / np.maximum(large_total, 1)
     return np.where(is_banded, result * rows / np.maximum(result.sum(1, keepdims=True), 1), counts)
 
 
@@ -54,9 +55,9 @@ def band_weights(cells: Int[np.ndarray, " rows"], classes: Int[np.ndarray, " row
 def regression_band_weights(
     parents: Int[np.ndarray, "rows parents"], sizes: Sequence[int], classes: Int[np.ndarray, " rows"]
 ) -> RowWeights:
-    """Bands the counts that a regression on these discrete parents would tell.
+    """Bands the counts that a regression on these discrete parents would reveal.
 
-    With few settings those are the cells' own. With more, each slope tells only how often a class meets one parent's
+    With few settings those are the cells' own. With more, each slope reveals only how often a class meets one parent's
     value, and banding every cell would weaken the slopes.
     """
     if math.prod(sizes) <= FEW_CELLS:

@@ -11,10 +11,11 @@ from causalgan_jax.controller.model.mechanisms import Mechanism, Threshold
 from causalgan_jax.controller.model.ranked import Ranked
 from causalgan_jax.labels.scale import MIN_ROWS
 
-MAX_CELLS, MAX_ENTRIES = 4096, 2**17
+MAX_CELLS = 4096  # settings of a label's parents
+MAX_ENTRIES = 2**17  # cells times outputs
 PRIOR_ROWS = 0.5, 2, 8, 32, 128, 512  # the weights that are tried for the regression, as rows in each cell
-# A table with so many rows for each cell is counted whatever the held-out rows say, in each of its full cells.
-LARGE_TABLE, FULL_CELL = 1000, 100
+LARGE_TABLE = 1000  # rows for each cell; such a table is counted, whatever the held-out rows say
+FULL_CELL = 100  # rows; only such cells of a large table are counted without the regression
 
 Probabilities = Float[np.ndarray, "cells classes"]
 
@@ -37,40 +38,52 @@ def count(
     """None if the regression's probabilities, `base`, do as well. With `outright`, a large table is counted anyway."""
     row_weights = folds.row_weights * band_weights(cells, classes)
 
-    def tally(rows: np.ndarray) -> np.ndarray:
+    def counts_of(rows: np.ndarray) -> np.ndarray:
         """The weights decide the shares within a cell, which keeps its number of rows."""
         totals = np.bincount(cells[rows] * base.shape[1] + classes[rows], row_weights[rows], base.size)
         totals = totals.reshape(base.shape)
         sizes = np.bincount(cells[rows], minlength=len(base))[:, None]
         return sizes * totals / np.maximum(totals.sum(1, keepdims=True), 1e-30)
 
-    counts, fold_counts = tally(folds.everything), list(map(tally, folds.fitted))
-    sizes = np.bincount(cells)
-    common = sizes[sizes >= MIN_ROWS]
-    outright &= common.sum() >= max(LARGE_TABLE * len(common), len(cells) / 2)
+    fold_counts = [counts_of(rows) for rows in folds.fitted]
 
-    def shrunk(counts: np.ndarray, base: Probabilities, prior_rows: float, outright: bool = False) -> Probabilities:
-        rows = counts.sum(1, keepdims=True).round()
-        smoothed = base + (rows >= MIN_ROWS) * (counts - rows * base) / (rows + prior_rows)
-        counted = (counts + PRIOR_ROWS[0] * shares(counts.sum(0))) / (rows + PRIOR_ROWS[0])
-        return np.where(outright & (rows >= FULL_CELL), counted, smoothed)
-
-    def held_out(prior_rows: float, outright: bool = False) -> list[tuple[Probabilities, np.ndarray]]:
+    def held_out(prior_rows: float, outright: bool) -> Float[np.ndarray, "scored classes"]:
+        """Each scored row's probabilities, from the table without its fold."""
         parts = zip(fold_counts, fold_bases, folds.held_out, strict=True)
-        return [(shrunk(counts, base, prior_rows, outright), rows) for counts, base, rows in parts]
-
-    def scores(prior_rows: float) -> np.ndarray:
-        return folds.row_weights[folds.scored] * np.log(
-            np.concatenate([table[cells[rows], classes[rows]] for table, rows in held_out(prior_rows)]) + 1e-30
+        return np.concatenate(
+            [_shrunk(counts, base, prior_rows, outright)[cells[rows]] for counts, base, rows in parts]
         )
 
+    def scores(prior_rows: float) -> np.ndarray:
+        observed = held_out(prior_rows, outright=False)[np.arange(len(folds.scored)), classes[folds.scored]]
+        return folds.row_weights[folds.scored] * np.log(observed + 1e-30)
+
+    outright = outright and _is_large(cells)
     best = max(PRIOR_ROWS, key=lambda prior_rows: scores(prior_rows).sum())
+    # An infinite prior leaves the regression's probabilities as they are.
     if not folds.clearly_better(scores(best), scores(np.inf)):
         if not outright:
             return None
         best = np.inf
-    predicted = np.concatenate([table[cells[rows]] for table, rows in held_out(best, outright)])
-    return Counted(shrunk(counts, base, best, outright), predicted, PRIOR_ROWS[0] if outright else best)
+    probabilities = _shrunk(counts_of(folds.all_rows), base, best, outright)
+    return Counted(probabilities, held_out(best, outright), PRIOR_ROWS[0] if outright else best)
+
+
+def _is_large(cells: Int[np.ndarray, " rows"]) -> bool:
+    """Whether the cells that are not rare hold most of the rows, and LARGE_TABLE rows on average."""
+    sizes = np.bincount(cells)
+    common = sizes[sizes >= MIN_ROWS]
+    return common.sum() >= max(LARGE_TABLE * len(common), len(cells) / 2)
+
+
+def _shrunk(
+    counts: Float[np.ndarray, "cells classes"], base: Probabilities, prior_rows: float, outright: bool
+) -> Probabilities:
+    """The counts with `prior_rows` more from `base` in each cell. A rare cell takes `base` alone."""
+    rows = counts.sum(1, keepdims=True).round()
+    smoothed = base + (rows >= MIN_ROWS) * (counts - rows * base) / (rows + prior_rows)
+    counted = (counts + PRIOR_ROWS[0] * shares(counts.sum(0))) / (rows + PRIOR_ROWS[0])
+    return np.where(outright & (rows >= FULL_CELL), counted, smoothed)
 
 
 def shares(counts: Float[np.ndarray, " classes"]) -> Float[np.ndarray, " classes"]:

@@ -4,7 +4,6 @@ Their numbers are arrays of a few fixed sizes, which programs take as arguments.
 """
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from causalgan_jax.arrays.chunks import is_traced, namespace
+from causalgan_jax.arrays.chunks import is_traced
 from causalgan_jax.controller.model.mechanisms import Mechanism, Noise, Outputs, Values
 
 FEW_CODES = 64  # distributions and sets up to this size share one program
@@ -21,6 +20,8 @@ Entries = Float[Any, " entries"]
 
 
 class Imposed(Mechanism):
+    """By default, a function of the parent that uses no noise."""
+
     outputs = 1
     noise_size = 1
 
@@ -28,7 +29,7 @@ class Imposed(Mechanism):
         return uniform
 
     def log_mass(self, outputs: Outputs, low: Values, high: Values) -> Values:
-        values = self.value(outputs, outputs)
+        values = self.value(outputs, jnp.zeros_like(outputs))
         return jnp.where((low <= values) & (values <= high), 0, -jnp.inf)
 
 
@@ -40,12 +41,19 @@ class Distribution(Imposed):
     codes: Entries
     probabilities: Entries
 
+    @classmethod
+    def of(cls, codes: Entries, probabilities: Entries) -> "Distribution":
+        padded_codes = padded(codes, FEW_CODES)
+        is_entry = np.arange(len(padded_codes)) < len(codes)
+        return cls(padded_codes, padded(probabilities, FEW_CODES) * is_entry)
+
     @property
     def levels(self) -> tuple[float, ...] | None:
         return _distinct(self.codes)
 
     def value(self, outputs: Outputs, noise: Noise) -> Values:
-        return jnp.asarray(self.codes)[(noise > jnp.cumsum(self.probabilities)[None, :-1]).sum(1)]
+        cumulative = jnp.cumsum(self.probabilities)[None, :-1]
+        return jnp.asarray(self.codes)[(noise > cumulative).sum(1)]
 
     def noise_within(self, outputs: Outputs, low: Values, high: Values, uniform: Noise) -> Noise:
         below = 1 - self._mass(low, jnp.full_like(low, jnp.inf))
@@ -57,7 +65,8 @@ class Distribution(Imposed):
 
     def _mass(self, low: Values, high: Values) -> Values:
         codes = self.codes[None]
-        return jnp.where((low[:, None] <= codes) & (codes <= high[:, None]), self.probabilities[None], 0).sum(1)
+        is_within = (low[:, None] <= codes) & (codes <= high[:, None])
+        return jnp.where(is_within, self.probabilities[None], 0).sum(1)
 
 
 @jax.tree_util.register_dataclass
@@ -91,16 +100,12 @@ class Member(Imposed):
         return (outputs == self.codes[None]).any(1).astype(jnp.float32)
 
 
-def padded(entries: Sequence[Any] | Entries, at_least: int, filling: float | None = None) -> Entries:
-    """As float32, in a length that is a power of two. By default the last entry is repeated."""
-    xp, extra = namespace(entries), (1 << (max(len(entries), at_least) - 1).bit_length()) - len(entries)
-    array = xp.asarray(entries, np.float32)
-    return (
-        xp.pad(array, (0, extra), mode="edge")
-        if filling is None
-        else xp.pad(array, (0, extra), constant_values=filling)
-    )
+def padded(entries: Entries, at_least: int) -> Entries:
+    """As float32, with the last entry repeated until the length is a power of two."""
+    length = 1 << (max(len(entries), at_least) - 1).bit_length()
+    return entries[np.minimum(np.arange(length), len(entries) - 1)].astype(np.float32)
 
 
 def _distinct(codes: Entries) -> tuple[float, ...] | None:
+    """None for traced codes, which cannot be listed."""
     return None if is_traced(codes) else tuple(np.unique(codes).tolist())

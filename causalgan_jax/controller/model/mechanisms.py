@@ -1,13 +1,12 @@
 """How a label follows from its network's outputs and its own noise: one mechanism for each kind of label."""
 
 import dataclasses
+from types import ModuleType
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
-
-from causalgan_jax.arrays.chunks import namespace
 
 Outputs = Float[Array, "n outputs"]
 Noise = Float[Array, "n noise"]
@@ -41,6 +40,12 @@ class Mechanism(Protocol):
         noise = self.noise_within(outputs, low, high, uniform)
         return self.value(outputs, noise), noise
 
+    def draw(self, outputs: Outputs, uniform: Noise) -> Values:
+        """A value from uniform numbers, with no evidence."""
+        unbounded = jnp.full(len(outputs), jnp.inf)
+        values, _ = self.draw_within(outputs, -unbounded, unbounded, uniform)
+        return values
+
     def counterfactual(self, factual: Outputs, outputs: Outputs, noise: Noise, before: Values) -> Values:
         """The value under new outputs, for an individual whose value was `before` under the `factual` ones."""
         return self.value(outputs, noise)
@@ -58,11 +63,15 @@ class Threshold(Mechanism):
         return (outputs + noise > 0)[:, 0].astype(jnp.float32)
 
     def noise_within(self, outputs: Outputs, low: Values, high: Values, uniform: Noise) -> Noise:
+        # The logistic quantile of a uniform draw from the tail that gives the observed value.
         log_tail = jnp.log(uniform[:, 0]) + self.log_mass(outputs, low, high)
-        return (jnp.where(low > 0, 1, -1) * (jnp.log(-jnp.expm1(log_tail)) - log_tail))[:, None]
+        quantile = jnp.log(-jnp.expm1(log_tail)) - log_tail
+        sign = jnp.where(low > 0, 1, -1)
+        return (sign * quantile)[:, None]
 
     def log_mass(self, outputs: Outputs, low: Values, high: Values) -> Values:
-        return jnp.where(low == high, jax.nn.log_sigmoid(jnp.where(low > 0, 1, -1) * outputs[:, 0]), 0)
+        sign = jnp.where(low > 0, 1, -1)
+        return jnp.where(low == high, jax.nn.log_sigmoid(sign * outputs[:, 0]), 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,11 +97,13 @@ class GumbelMax(Mechanism):
 
     def noise_within(self, outputs: Outputs, low: Values, high: Values, uniform: Noise) -> Noise:
         # The maximum is a standard Gumbel whichever category wins; the others are Gumbels truncated at it.
-        prior, log_chances = -jnp.log(-jnp.log(uniform)), jax.nn.log_softmax(outputs)
-        winner = self._one_hot(low)
-        top = jnp.where(winner, prior, 0).sum(1, keepdims=True)
-        scores = jnp.where(winner, top, -jnp.logaddexp(-top, -(log_chances + prior)))
-        return jnp.where((low == high)[:, None], scores - log_chances, prior)
+        prior = -jnp.log(-jnp.log(uniform))
+        log_probabilities = jax.nn.log_softmax(outputs)
+        is_winner = self._one_hot(low)
+        maximum = jnp.where(is_winner, prior, 0).sum(1, keepdims=True)
+        truncated = -jnp.logaddexp(-maximum, -(log_probabilities + prior))
+        scores = jnp.where(is_winner, maximum, truncated)
+        return jnp.where((low == high)[:, None], scores - log_probabilities, prior)
 
     def log_mass(self, outputs: Outputs, low: Values, high: Values) -> Values:
         return jnp.where(self._one_hot(low), jax.nn.log_softmax(outputs), 0).sum(1)
@@ -101,10 +112,13 @@ class GumbelMax(Mechanism):
         return codes[:, None] == jnp.arange(self.outputs)[None]
 
 
-def steps_from(values: Any, origin: Any, step: float, decimals: int) -> Any:
+def steps_from(values: Any, origin: Any, step: float, decimals: int, xp: ModuleType = jnp) -> Any:
     """How many steps each value lies above the origin. A decimal's rounding error is forgiven."""
-    xp, steps = namespace(values, origin), (values - origin) / step
-    return xp.where(xp.abs(steps - xp.round(steps)) < 0.01, xp.round(steps), steps) if decimals else steps
+    steps = (values - origin) / step
+    if not decimals:
+        return steps
+    whole_steps = xp.round(steps)
+    return xp.where(xp.abs(steps - whole_steps) < 0.01, whole_steps, steps)
 
 
 def on_grid(values: Values, origin: Any, step: float, decimals: int) -> Values:
@@ -118,6 +132,6 @@ def on_grid(values: Values, origin: Any, step: float, decimals: int) -> Values:
     return rounded + (values - fixed)
 
 
-def kept_apart(before: Values, old: Values, new: Values, floor: float, ceiling: float) -> Values:
-    """`before`, moved as `old` moves to `new`, but no further out of bounds than it was."""
+def shifted_within(before: Values, old: Values, new: Values, floor: float, ceiling: float) -> Values:
+    """`before + (new - old)`, but no further out of bounds than `before` was."""
     return (before + (new - old)).clip(jnp.minimum(before, floor), jnp.maximum(before, ceiling))

@@ -9,15 +9,15 @@ import functools
 import graphlib
 import math
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from causalgan_jax.arrays.chunks import namespace
 from causalgan_jax.controller.model.imposed import Imposed
 from causalgan_jax.controller.model.location_scale import LocationScale
 from causalgan_jax.controller.model.mechanisms import GumbelMax, Mechanism, Threshold
@@ -68,6 +68,14 @@ class HeldOut(NamedTuple):
     coverage: float | None  # their share within the central 90% range, for an ordered label
 
 
+class _TableIndex(NamedTuple):
+    """How each node finds its row in the flat array `table`."""
+
+    start: Int[np.ndarray, " nodes"]  # 0 for a node that has no table
+    parents: Int[np.ndarray, "nodes parents"]
+    strides: Int[np.ndarray, "nodes parents"]  # 0 for padding
+
+
 def mechanism_for(label: Label) -> Mechanism:
     if isinstance(label, Continuous):
         return Ranked(label.scale.detailed) if label.scale else Quantiles(label.mean, label.spread)
@@ -91,7 +99,8 @@ class Controller:
     links: tuple[tuple[int, LocationScale], ...] = ()  # the labels that do not use `mechanism_for`
     tabled: tuple[int, ...] = ()  # the nodes that have a table, with a row for each setting of their parents
     hidden_states: tuple[int, ...] = ()  # of each hidden cause, if not the default
-    kept_wires: tuple[tuple[Wire, ...], ...] = ()  # how each label is read, if its scale has changed since the fit
+    # How each label is read, if its scale has changed since the fit: the fields of each `Wire` after its parent.
+    kept_wires: tuple[tuple[tuple[float, ...], ...], ...] = ()
     padded_noise: bool = False  # formats 1 and 2 drew as many random numbers for each node as the widest needed
     held_out: tuple[HeldOut | None, ...] = dataclasses.field(default=(), compare=False)
     rewired: tuple[Node, ...] | None = None  # the nodes as a question has changed them
@@ -107,40 +116,51 @@ class Controller:
 
     @classmethod
     def from_json(cls, graph: Graph, labels: tuple[Label, ...], record: dict[str, Any]) -> "Controller":
-        def tupled(value: Any) -> Any:
-            return tuple(map(tupled, value)) if isinstance(value, list | tuple) else value
-
-        fields: dict[str, Any] = {"padded_noise": True} | {name: tupled(value) for name, value in record.items()}
+        fields: dict[str, Any] = {name: _as_tuples(value) for name, value in record.items()}
+        fields.setdefault("padded_noise", True)  # formats 1 and 2 did not record it
         fields["links"] = tuple((index, LocationScale(*link)) for index, link in fields.get("links", ()))
-        fields["held_out"] = tuple(own and HeldOut(*own) for own in fields.get("held_out", ()))
+        fields["held_out"] = tuple(HeldOut(*scores) if scores else None for scores in fields.get("held_out", ()))
         return cls(graph, labels, **fields)
 
     def tree_flatten(self) -> tuple[list[Any], Any]:
-        imposed = {
-            i: node.mechanism for i, node in enumerate(self.rewired or ()) if isinstance(node.mechanism, Imposed)
-        }
-        return [imposed], self._with_mechanisms(dict.fromkeys(imposed))
+        nodes = enumerate(self.rewired or ())
+        imposed = {index: node.mechanism for index, node in nodes if isinstance(node.mechanism, Imposed)}
+        structure = self._with_mechanisms(dict.fromkeys(imposed, None))
+        return [imposed], structure
 
     @classmethod
     def tree_unflatten(cls, structure: "Controller", children: Sequence[Any]) -> "Controller":
         return structure._with_mechanisms(children[0])
 
     def _with_mechanisms(self, mechanisms: dict[int, Any]) -> "Controller":
-        nodes = (node._replace(mechanism=mechanisms.get(i, node.mechanism)) for i, node in enumerate(self.nodes))
-        return dataclasses.replace(self, rewired=tuple(nodes)) if mechanisms else self
+        if not mechanisms:
+            return self
+        nodes = list(self.nodes)
+        for index, mechanism in mechanisms.items():
+            nodes[index] = nodes[index]._replace(mechanism=mechanism)
+        return dataclasses.replace(self, rewired=tuple(nodes))
 
     @functools.cached_property
     def fitted(self) -> tuple[Node, ...]:
         """The nodes that have a network: the labels, and then each hidden cause as a categorical root."""
-        labels, parents, links = list(self.labels), list(self.graph.parents), dict(self.links)
-        for number, shared in enumerate(self.graph.confounders):
-            parents = [(*own, len(labels)) if index in shared else own for index, own in enumerate(parents)] + [()]
-            combinations = math.prod(len(self.labels[index].typical_codes()) for index in shared)
-            states = self.hidden_states[number] if self.hidden_states else min(2 * combinations, MAX_HIDDEN_STATES)
-            labels.append(Categorical("hidden cause", tuple(range(states))))
+        labels = list(self.labels)
+        parents = list(self.graph.parents)
+        for number, effects in enumerate(self.graph.confounders):
+            for effect in effects:
+                parents[effect] = (*parents[effect], len(labels))
+            labels.append(Categorical("hidden cause", tuple(range(self._states_of_hidden_cause(number)))))
+            parents.append(())
+        links = dict(self.links)
         return tuple(
-            Node(label, parents[i], links.get(i) or mechanism_for(label), i, i) for i, label in enumerate(labels)
+            Node(label, parents[index], links.get(index) or mechanism_for(label), weights=index, noise=index)
+            for index, label in enumerate(labels)
         )
+
+    def _states_of_hidden_cause(self, number: int) -> int:
+        if self.hidden_states:
+            return self.hidden_states[number]
+        combinations = math.prod(len(self.labels[index].typical_codes()) for index in self.graph.confounders[number])
+        return min(2 * combinations, MAX_HIDDEN_STATES)
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -168,16 +188,21 @@ class Controller:
     @functools.cached_property
     def inputs(self) -> list[list[Wire]]:
         """Each node's inputs. An imposed mechanism reads its parent's code as it is."""
-        own = [wires(index, node.label) for index, node in enumerate(self.nodes)]
-        for index, node in enumerate(self.nodes):
-            if node.weights < len(self.kept_wires) and node.label is self.labels[node.weights]:
-                own[index] = [(index, *wire) for wire in self.kept_wires[node.weights]]
-        return [
-            [(parent, -1, 0, 1, 0) for parent in node.parents]
-            if isinstance(node.mechanism, Imposed)
-            else [wire for parent in node.parents for wire in own[parent]]
-            for node in self.nodes
-        ]
+        as_parent = [self._wires_from(index) for index in range(len(self.nodes))]
+        inputs = []
+        for node in self.nodes:
+            if isinstance(node.mechanism, Imposed):
+                inputs.append([Wire(parent) for parent in node.parents])
+            else:
+                inputs.append([wire for parent in node.parents for wire in as_parent[parent]])
+        return inputs
+
+    def _wires_from(self, index: int) -> list[Wire]:
+        """How its children read this node."""
+        node = self.nodes[index]
+        if node.weights < len(self.kept_wires) and node.label is self.labels[node.weights]:
+            return [Wire(index, *fields) for fields in self.kept_wires[node.weights]]
+        return wires(index, node.label)
 
     @functools.cached_property
     def wiring(self) -> Wiring:
@@ -194,15 +219,16 @@ class Controller:
         return dict(zip(self.tabled, np.cumsum([self.network.outputs, *sizes]).tolist(), strict=False))
 
     @functools.cached_property
-    def _cells(self) -> tuple[Int[np.ndarray, " nodes"], Int[np.ndarray, "nodes parents"], np.ndarray]:
-        """Each node's table: its start, the parents that select a row, and their strides."""
-        most = max((len(self.fitted[index].parents) for index in self.tabled), default=0)
-        starts, (parents, steps) = np.zeros(len(self.nodes), np.int32), np.zeros((2, len(self.nodes), most), np.int32)
+    def _table_index(self) -> _TableIndex:
+        most_parents = max((len(self.fitted[index].parents) for index in self.tabled), default=0)
+        shape = len(self.nodes), most_parents
+        table = _TableIndex(np.zeros(len(self.nodes), np.int32), np.zeros(shape, np.int32), np.zeros(shape, np.int32))
         for index, node in enumerate(self.nodes):
             if node.weights in self.tabled and not isinstance(node.mechanism, Imposed):
-                starts[index], parents[index, : len(node.parents)] = self.table_starts[node.weights], node.parents
-                steps[index, : len(node.parents)] = strides(self.cell_sizes(node.weights))
-        return starts, parents, steps
+                table.start[index] = self.table_starts[node.weights]
+                table.parents[index, : len(node.parents)] = node.parents
+                table.strides[index, : len(node.parents)] = strides(self.cell_sizes(node.weights))
+        return table
 
     @property
     def network(self) -> NodeNetwork:
@@ -223,49 +249,62 @@ class Controller:
 
     def node_outputs(self, params: Tree, mechanism: Mechanism, index: Any, codes: Columns) -> Float[Array, "n outputs"]:
         """The outputs of a node that has this mechanism. It pays for no other mechanism's inputs or outputs."""
-        members, size = self.groups[mechanism], mechanism.outputs
-        count = max(len(self.inputs[member]) for member in members)
-        wiring = jax.tree.map(lambda own: own[: max(count, 1)], row(self.wiring, index))
-        # Roots have one answer for all.
-        inputs = wiring.linear(codes if count else codes[:, :1])
+        members = self.groups[mechanism]
+        input_count = max(len(self.inputs[member]) for member in members)
+        wiring = jax.tree.map(lambda field: field[: max(input_count, 1)], row(self.wiring, index))
+        # A root's outputs are the same for everyone, so they are computed for one individual.
+        inputs = wiring.linear(codes if input_count else codes[:, :1])
+        n = codes.shape[1]
         if isinstance(mechanism, Imposed):
-            return jnp.broadcast_to(inputs, (codes.shape[1], 1))
-        weights = jnp.array([node.weights for node in self.nodes])[index]
-        outputs = apply_network(row(params["params"], weights), wiring.squash(inputs), size)
+            return jnp.broadcast_to(inputs, (n, 1))
+        size = mechanism.outputs
+        weights_row = jnp.array([node.weights for node in self.nodes])[index]
+        outputs = apply_network(row(params["params"], weights_row), wiring.squash(inputs), size)
         if "trend" in params:
-            outputs += jnp.dot(inputs, row(params["trend"], weights)[: inputs.shape[1], :size], precision="highest")
-        if self._cells[0][members].any():
-            start, parents, steps = row(self._cells, index)
-            cells = (jnp.where(steps[:, None] > 0, codes[parents], 0).astype(int) * steps[:, None]).sum(0)
-            outputs += jax.vmap(lambda at: jax.lax.dynamic_slice(params["table"], [at], [size]))(start + size * cells)
-        return jnp.broadcast_to(outputs, (codes.shape[1], size))
+            trend = row(params["trend"], weights_row)[: inputs.shape[1], :size]
+            outputs += jnp.dot(inputs, trend, precision="highest")
+        if self._table_index.start[members].any():
+            outputs += self._table_rows(params["table"], index, codes, size)
+        return jnp.broadcast_to(outputs, (n, size))
+
+    def _table_rows(self, table: Array, index: Any, codes: Columns, size: int) -> Float[Array, "n outputs"]:
+        """The row of the node's table that each individual's parents select."""
+        start, parents, parent_strides = row(self._table_index, index)
+        parent_codes = jnp.where(parent_strides[:, None] > 0, codes[parents], 0).astype(int)
+        cells = (parent_codes * parent_strides[:, None]).sum(0)
+        return jax.vmap(lambda offset: jax.lax.dynamic_slice(table, [offset], [size]))(start + size * cells)
 
     def group_outputs(self, params: Tree, mechanism: Mechanism, codes: Columns) -> Float[Array, "members n outputs"]:
-        each = functools.partial(self.node_outputs, params, mechanism, codes=jnp.asarray(codes))
-        return jax.vmap(each)(np.array(self.groups[mechanism]))
+        """The outputs of all nodes that have this mechanism."""
+        outputs_of = functools.partial(self.node_outputs, params, mechanism, codes=jnp.asarray(codes))
+        return jax.vmap(outputs_of)(np.array(self.groups[mechanism]))
 
     def outputs(self, params: Tree, codes: Columns) -> Float[Array, "nodes n outputs"]:
         """Every node at once, given all its parents."""
         outputs = jnp.zeros((*codes.shape, self.network.outputs))
         for mechanism, members in self.groups.items():
-            own = self.group_outputs(params, mechanism, codes)
-            outputs = outputs.at[np.array(members), :, : mechanism.outputs].set(own)
+            group = self.group_outputs(params, mechanism, codes)
+            outputs = outputs.at[np.array(members), :, : mechanism.outputs].set(group)
         return outputs
 
     def log_masses(self, outputs: Float[Array, "nodes n outputs"], codes: Columns) -> Columns:
         """The log-probability, or log-density, of each node's code."""
         masses = jnp.zeros(codes.shape)
         for mechanism, members in self.groups.items():
-            own = np.array(members)
-            each = jax.vmap(mechanism.log_mass)(outputs[own, :, : mechanism.outputs], codes[own], codes[own])
-            masses = masses.at[own].set(each)
+            rows = np.array(members)
+            group = jax.vmap(mechanism.log_mass)(outputs[rows, :, : mechanism.outputs], codes[rows], codes[rows])
+            masses = masses.at[rows].set(group)
         return masses
 
     def switch(self, params: Tree, index: Int[Array, ""], codes: Columns, visit: Callable[..., Any]) -> Any:
         """`visit(mechanism, outputs)` for the node at a traced position."""
-        order = list(self.groups)
-        branches = [lambda m=m: visit(m, self.node_outputs(params, m, index, codes)) for m in order]
-        return jax.lax.switch(jnp.array([order.index(node.mechanism) for node in self.nodes])[index], branches)
+
+        def branch(mechanism: Mechanism) -> Any:
+            return visit(mechanism, self.node_outputs(params, mechanism, index, codes))
+
+        mechanisms = list(self.groups)
+        branch_of_node = jnp.array([mechanisms.index(node.mechanism) for node in self.nodes])
+        return jax.lax.switch(branch_of_node[index], [functools.partial(branch, mechanism) for mechanism in mechanisms])
 
     def walk(
         self, params: Tree, start: Columns, visit: Callable[..., tuple[Array, Any]], per_node: Tree
@@ -277,12 +316,16 @@ class Controller:
         """
 
         def step(codes: Columns, index: Array) -> tuple[Columns, Any]:
-            own = row(per_node, index)
-            column, extra = self.switch(params, index, codes, lambda *found: visit(*found, codes, index, own))
+            node_data = row(per_node, index)
+            column, extra = self.switch(
+                params, index, codes, lambda mechanism, outputs: visit(mechanism, outputs, codes, index, node_data)
+            )
             return codes.at[index].set(column), extra
 
         codes, extras = jax.lax.scan(step, start, jnp.asarray(self.order))
-        return codes, extras if len(self.nodes) == len(self.labels) else row(extras, np.argsort(self.order))
+        if len(self.nodes) > len(self.labels):  # the nodes were not visited in the order of their positions
+            extras = row(extras, np.argsort(self.order))
+        return codes, extras
 
     @functools.cached_property
     def ancestry(self) -> Float[np.ndarray, "nodes nodes"]:
@@ -292,10 +335,15 @@ class Controller:
             ancestry[:, node] = ancestry[:, [node, *self.parents[node]]].max(1)
         return ancestry
 
-    def padded(self, rows: Any, filling: Any) -> Any:
+    def has_known_descendant(self, is_known: Bool[Any, "nodes n"]) -> Bool[Any, "nodes n"]:
+        """Whether each node, or any node below it, is known. The others sum out of the likelihood."""
+        return self.ancestry @ is_known > 0
+
+    def padded(self, rows: Any, filling: Any, xp: ModuleType = np) -> Any:
         """An array `[..., labels]` with a column more for each hidden node."""
         missing = len(self.nodes) - np.shape(rows)[-1]
-        return namespace(rows).pad(rows, [(0, 0)] * (np.ndim(rows) - 1) + [(0, missing)], constant_values=filling)
+        widths = [(0, 0)] * (np.ndim(rows) - 1) + [(0, missing)]
+        return xp.pad(rows, widths, constant_values=filling)
 
 
 def apply_network(layers: Tree, inputs: Float[Array, "n inputs"], outputs: int) -> Float[Array, "n outputs"]:
@@ -306,8 +354,15 @@ def apply_network(layers: Tree, inputs: Float[Array, "n inputs"], outputs: int) 
         "last": jax.tree.map(lambda array: array[..., :outputs], layers["last"]),
         "linear": {"kernel": layers["linear"]["kernel"][:count, :outputs]},
     }
-    return jnp.asarray(NodeNetwork(len(layers["first"]["bias"]), outputs).apply({"params": layers}, inputs))
+    network = NodeNetwork(width=len(layers["first"]["bias"]), outputs=outputs)
+    return jnp.asarray(network.apply({"params": layers}, inputs))
 
 
 def row(stacks: Tree, index: Any) -> Tree:
+    """One node's part of arrays that are stacked over the nodes. The index may be traced."""
     return jax.tree.map(lambda stack: jnp.asarray(stack)[index], stacks)
+
+
+def _as_tuples(value: Any) -> Any:
+    """JSON's nested lists as tuples, which can be hashed."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value

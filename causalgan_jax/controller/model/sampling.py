@@ -37,39 +37,54 @@ def draw(
     Without bounds this is plain sampling; with every label known it is abduction; in between, it is
     likelihood weighting. A label that is set takes its value, and its noise is drawn from the prior.
     """
-    shape = len(keys), len(controller.nodes)
+
+    def as_columns(array: ArrayLike, for_hidden_nodes: float) -> Columns:
+        if np.ndim(array):
+            array = controller.padded(array, for_hidden_nodes, jnp)
+        return jnp.broadcast_to(array, (len(keys), len(controller.nodes))).T
+
     uniform, starts = uniforms(controller, keys)
-    low, high, is_set = (
-        jnp.broadcast_to(controller.padded(array, free) if np.ndim(array) else array, shape).T
-        for array, free in ((low, -np.inf), (high, np.inf), (is_set, False))
-    )
-    seen = jnp.where(is_set, -jnp.inf, low), jnp.where(is_set, jnp.inf, high)
+    bounds = as_columns(low, -np.inf), as_columns(high, np.inf)
+    is_set = as_columns(is_set, False)
+    evidence = jnp.where(is_set, -jnp.inf, bounds[0]), jnp.where(is_set, jnp.inf, bounds[1])
 
-    def visit(mechanism: Mechanism, outputs: Array, _: Columns, __: Array, own: Tree) -> tuple[Array, Tree]:
-        bounds, (lowest, highest), start = own
-        codes, noise = mechanism.draw_within(outputs, lowest, highest, noise_at(uniform, start, mechanism))
-        return jnp.clip(codes, *bounds), (noise[:, 0], mechanism.log_mass(outputs, lowest, highest))
+    def visit(mechanism: Mechanism, outputs: Array, _codes: Columns, _index: Array, node: Tree) -> tuple[Array, Tree]:
+        node_bounds, (observed_low, observed_high), start = node
+        codes, noise = mechanism.draw_within(outputs, observed_low, observed_high, noise_at(uniform, start, mechanism))
+        log_mass = mechanism.log_mass(outputs, observed_low, observed_high)
+        return jnp.clip(codes, *node_bounds), (noise[:, 0], log_mass)
 
-    codes, (firsts, log_masses) = controller.walk(params, jnp.zeros(shape[::-1]), visit, ((low, high), seen, starts))
-    # The walk returns one number for each node. Wider noise is worked out again here, so that none is padded.
-    blocks, places = [firsts], {index: [index] for index in range(shape[1])}
+    blank = jnp.zeros((len(controller.nodes), len(keys)))
+    codes, (first_noise, log_masses) = controller.walk(params, blank, visit, (bounds, evidence, starts))
+
+    # The walk returns one number of noise for each node. Wider noise is worked out again, so that none is padded.
+    blocks = [first_noise]
+    noise_rows = {index: [index] for index in range(len(controller.nodes))}  # in the concatenated blocks
     for mechanism, members in controller.groups.items():
-        if (size := mechanism.noise_size) > 1:
-            own = uniform[starts[members, None] + np.arange(size)[None]].swapaxes(1, 2)
+        size = mechanism.noise_size
+        if size > 1:
+            group_uniform = uniform[starts[members, None] + np.arange(size)[None]].swapaxes(1, 2)
+            group_low, group_high = (bound[np.array(members)] for bound in evidence)
             outputs = controller.group_outputs(params, mechanism, codes)
-            noise = jax.vmap(mechanism.noise_within)(
-                outputs, seen[0][np.array(members)], seen[1][np.array(members)], own
-            )
+            noise = jax.vmap(mechanism.noise_within)(outputs, group_low, group_high, group_uniform)
             rows = sum(map(len, blocks)) + np.arange(len(members) * size).reshape(-1, size)
             blocks.append(noise.swapaxes(1, 2).reshape(-1, len(keys)))
-            places |= dict(zip(members, rows.tolist(), strict=True))
+            noise_rows |= dict(zip(members, rows.tolist(), strict=True))
+    label_noise = jnp.concatenate(blocks)[_rows_of_labels(controller, noise_rows)]
+    return Draw(codes.T, label_noise.T, log_masses.sum(0))
+
+
+def _rows_of_labels(controller: Controller, noise_rows: dict[int, list[int]]) -> Int[np.ndarray, " noise"]:
+    """Picks the labels' noise from that of all nodes, in the layout that it has when nothing is imposed."""
+    rows = []
     for index, node in enumerate(controller.nodes[: len(controller.labels)]):
         if isinstance(node.mechanism, Lookup):  # a function keeps the noise of the natural value
-            places[index] = places[node.parents[0]]
-        elif isinstance(node.mechanism, Distribution):
-            places[index] *= controller.fitted[index].mechanism.noise_size
-    chosen = np.concatenate([places[index] for index in range(len(controller.labels))])
-    return Draw(codes.T, jnp.concatenate(blocks)[chosen].T, log_masses.sum(0))
+            rows += noise_rows[node.parents[0]]
+        elif isinstance(node.mechanism, Distribution):  # its one number is repeated to fill the label's place
+            rows += noise_rows[index] * controller.fitted[index].mechanism.noise_size
+        else:
+            rows += noise_rows[index]
+    return np.array(rows)
 
 
 def uniforms(controller: Controller, keys: Array) -> tuple[Float[Array, "numbers n"], Int[np.ndarray, " nodes"]]:
@@ -77,7 +92,9 @@ def uniforms(controller: Controller, keys: Array) -> tuple[Float[Array, "numbers
     sizes = np.ones(len(controller.nodes), np.int32)
     for node in (*controller.fitted, *controller.nodes):
         sizes[node.noise] = max(sizes[node.noise], node.mechanism.noise_size)
-    starts = np.cumsum([0, *(np.full_like(sizes, sizes.max()) if controller.padded_noise else sizes)])
+    if controller.padded_noise:
+        sizes[:] = sizes.max()
+    starts = np.cumsum([0, *sizes])
     uniform = jax.vmap(lambda key: jax.random.uniform(key, (starts[-1],), minval=2**-24), out_axes=1)(keys)
     return uniform, starts[[node.noise for node in controller.nodes]]
 
@@ -90,7 +107,8 @@ def draw_under(
     controller: Controller, params: Tree, keys: Array, values: Codes, is_set: Bool[Array, "n labels"]
 ) -> Codes:
     """Draws labels, with a different intervention for each example."""
-    low, high = jnp.where(is_set, values, -jnp.inf), jnp.where(is_set, values, jnp.inf)
+    low = jnp.where(is_set, values, -jnp.inf)
+    high = jnp.where(is_set, values, jnp.inf)
     return draw(controller, params, keys, low, high, is_set).codes[:, : len(controller.labels)]
 
 
@@ -98,21 +116,22 @@ def replay(
     controller: Controller, params: Tree, factual: Codes, noise: Noise, values: Codes, is_set: Bool[Array, "n labels"]
 ) -> Codes:
     """The labels that the same noise gives when some are set to `values`. Nodes beyond the labels must be set."""
-    if noise.ndim == 3:  # samples that an earlier release stored, with each label's noise padded to the widest
-        sizes = np.diff(controller.noise_starts)
-        noise = noise[:, np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(size) for size in sizes])]
     chex.assert_shape([factual, values, is_set], (len(factual), len(controller.nodes)))
     chex.assert_shape(noise, (len(factual), controller.noise_size))
+    # Every mechanism's branch is traced, so there must be enough numbers for the widest, even a hidden cause's.
     widest = max(node.mechanism.noise_size for node in controller.nodes)
     numbers = jnp.pad(noise.T, ((0, max(widest - controller.noise_size, 0)), (0, 0)))
 
-    def visit(mechanism: Mechanism, outputs: Array, codes: Columns, index: Array, own: Tree) -> tuple[Array, None]:
-        before, start, wiring, value, is_set = own
-        as_it_was = controller.node_outputs(params, mechanism, index, factual.T)
-        natural = mechanism.counterfactual(as_it_was, outputs, noise_at(numbers, start, mechanism), before)
+    def visit(mechanism: Mechanism, outputs: Array, codes: Columns, index: Array, node: Tree) -> tuple[Array, None]:
+        before, start, wiring, value, is_set = node
+        factual_outputs = controller.node_outputs(params, mechanism, index, factual.T)
+        natural = mechanism.counterfactual(factual_outputs, outputs, noise_at(numbers, start, mechanism), before)
         # A label whose parents are as they were is copied, so rounding can never move it.
-        disturbed = (wiring.linear(codes) != wiring.linear(factual.T)).any(1)
-        return jnp.where(is_set, value, jnp.where(disturbed, natural, before)), None
+        parents_changed = (wiring.linear(codes) != wiring.linear(factual.T)).any(1)
+        natural = jnp.where(parents_changed, natural, before)
+        return jnp.where(is_set, value, natural), None
 
-    per_node = factual.T, controller.padded(controller.noise_starts[:-1], 0), controller.wiring, values.T, is_set.T
-    return controller.walk(params, jnp.zeros(factual.shape[::-1]), visit, per_node)[0].T
+    starts = controller.padded(controller.noise_starts[:-1], 0)
+    per_node = factual.T, starts, controller.wiring, values.T, is_set.T
+    codes, _ = controller.walk(params, jnp.zeros_like(factual.T, jnp.float32), visit, per_node)
+    return codes.T
