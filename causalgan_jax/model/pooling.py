@@ -22,11 +22,12 @@ from causalgan_jax.labels.names import canonical
 from causalgan_jax.labels.support import FEW_ROWS, Rare, Support
 from causalgan_jax.model.definition import Model
 
-POOLED = "pooled"
+POOLED = "pooled"  # the name of the category that the rare ones become
 DRAWS_PER_PERSON = 100
-MIN_DRAWS, MAX_DRAWS = 2**17, 2**20
+MIN_DRAWS = 2**17
+MAX_DRAWS = 2**20
 CHUNK = 2**13
-LEFT_OUT = -1
+LEFT_OUT = -1  # as a new code: the rows of that category are dropped
 
 CodeTable = Float32[np.ndarray, "rows labels"]
 
@@ -38,12 +39,13 @@ class _Pooling(NamedTuple):
 
 def pooled(model: Model) -> tuple[Model, list[str]]:
     """The model without rare categories, and the labels that had some. A model that has none stays as it is."""
-    if (support := model.support) is None:
+    support = model.support
+    if support is None:
         return model, []
     rare = support.rare or _estimated_rare(model, support)
     poolings = {}
     for index, label in enumerate(model.labels):
-        if isinstance(label, Categorical) and rare[index].codes and _tells_of_people(model, index):
+        if isinstance(label, Categorical) and rare[index].codes and _reveals_people(model, index):
             poolings[index] = _pooling(label, rare[index])
             _require_shareable(model, label, poolings[index])
     if not poolings:
@@ -63,14 +65,20 @@ def pooled(model: Model) -> tuple[Model, list[str]]:
     return shared, [labels[index].name for index in poolings]
 
 
-def _tells_of_people(model: Model, index: int) -> bool:
-    """A plain yes or no that nothing is related to tells only how rare it is."""
-    graph, label = model.graph, model.labels[index]
-    is_related = bool(graph.parents[index]) or any(index in members for members in (*graph.parents, *graph.confounders))
-    return label != Binary(label.name) or is_related or _is_drawn(model, label)
+def _reveals_people(model: Model, index: int) -> bool:
+    """Whether a rare value of the label says anything of the people who have it.
+
+    A plain yes or no that is related to no other label and to no image says only how rare it is.
+    """
+    graph = model.graph
+    label = model.labels[index]
+    has_effects = any(index in parents for parents in graph.parents)
+    is_confounded = any(index in shared for shared in graph.confounders)
+    is_related = bool(graph.parents[index]) or has_effects or is_confounded
+    return label != Binary(label.name) or is_related or _conditions_images(model, label)
 
 
-def _is_drawn(model: Model, label: Label) -> bool:
+def _conditions_images(model: Model, label: Label) -> bool:
     return model.image_model is not None and canonical(label.name) in map(canonical, model.image_model.labels)
 
 
@@ -91,7 +99,7 @@ def _pooling(label: Categorical, rare: Rare) -> _Pooling:
 def _require_shareable(model: Model, label: Categorical, pooling: _Pooling) -> None:
     problem = f"The model is not saved, since {label.name} has values that fewer than {FEW_ROWS} people have"
     public = "If the data is public, you may share the run's own model.safetensors."
-    if _is_drawn(model, label):
+    if _conditions_images(model, label):
         raise RunError(
             f"{problem}, and the generator would draw their pictures: merge those values in the table, or empty their "
             f"cells, and train again, starting from this run with gan.init_from. {public}"
@@ -105,10 +113,11 @@ def _require_shareable(model: Model, label: Categorical, pooling: _Pooling) -> N
 
 def _drawn(model: Model, support: Support) -> CodeTable:
     count = min(max(DRAWS_PER_PERSON * support.people, MIN_DRAWS), MAX_DRAWS)
-    nothing = np.zeros((CHUNK, len(model.labels)), np.float32)
+    values = np.zeros((CHUNK, len(model.labels)), np.float32)
+    is_set = np.zeros(values.shape, bool)
     draw = jax.jit(draw_under)
     chunks = [
-        draw(model.controller, model.controller_params, keys, nothing, nothing > 0)
+        draw(model.controller, model.controller_params, keys, values, is_set)
         for keys in jax.random.split(jax.random.key(0), (count // CHUNK, CHUNK))
     ]
     return np.concatenate(chunks)
@@ -126,17 +135,19 @@ def _estimated_rare(model: Model, support: Support) -> tuple[Rare, ...]:
 
     One person may have many rows. That shows where the label is some effect's only cause.
     """
-    found = []
+    rare = []
     for index, (label, column) in enumerate(zip(model.labels, _drawn(model, support).T, strict=True)):
         if not isinstance(label, Categorical):
-            found.append(Rare())
+            rare.append(Rare())
             continue
         people = np.bincount(column.astype(int), minlength=len(label.categories)) / len(column) * support.people
         is_rare = people.round() < FEW_ROWS
-        for effect in [effect for effect, screen in enumerate(model.graph.screens) if list(screen) == [index]]:
-            is_rare |= ~np.isin(np.arange(len(people)), support.common_cells(effect, 1))
-        found.append(Rare(tuple(np.flatnonzero(is_rare).tolist()), bool(people[is_rare].sum().round() < FEW_ROWS)))
-    return tuple(found)
+        for effect, screen in enumerate(model.graph.screens):
+            if list(screen) == [index]:
+                is_rare |= ~np.isin(np.arange(len(people)), support.common_cells(effect, 1))
+        are_rare_together = bool(people[is_rare].sum().round() < FEW_ROWS)
+        rare.append(Rare(tuple(np.flatnonzero(is_rare).tolist()), are_rare_together))
+    return tuple(rare)
 
 
 def _without_rare_values(conventions: Conventions, labels: Sequence[Categorical]) -> Conventions:
@@ -146,9 +157,10 @@ def _without_rare_values(conventions: Conventions, labels: Sequence[Categorical]
     def is_lost(name: str, text: str) -> bool:
         return canonical(name) in kept and value_of(text.strip()) not in kept[canonical(name)]
 
-    title, _, training = conventions.split.partition("=")
+    split_column, _, training_values = conventions.split.partition("=")
+    split_is_lost = any(is_lost(split_column, text) for text in training_values.split("|"))
     return dataclasses.replace(
         conventions,
         blank=tuple((name, text) for name, text in conventions.blank if not is_lost(name, text)),
-        split=title if any(is_lost(title, text) for text in training.split("|")) else conventions.split,
+        split=split_column if split_is_lost else conventions.split,
     )
