@@ -27,7 +27,7 @@ def namespace(*trees: Any) -> Any:
     return jnp if is_traced(trees) else np
 
 
-def to_host(tree: Any) -> Any:
+def numpy_unless_traced(tree: Any) -> Any:
     """The arrays in NumPy, where slicing them compiles nothing. Traced arrays stay as they are."""
     return jax.tree.map(lambda array: array if is_traced(array) else np.asarray(array), tree)
 
@@ -40,7 +40,7 @@ def in_chunks(function: Callable[..., Any], *rows: Any, size: int, finish: Calla
     n = len(jax.tree.leaves(rows)[0])
     chunks = _row_numbers(n, size)
     if not is_traced(rows):
-        rows = to_host(rows)
+        rows = numpy_unless_traced(rows)
         # The result may still be traced: under an enclosing jit, or if the function closes over a traced array.
         first = function(*_take(rows, chunks[0]))
         if not is_traced(first):
@@ -68,7 +68,7 @@ def across_devices(
     # Under an enclosing jit even constants are traced. Weights that their owner has sharded may not fit on one device.
     if not devices or is_traced((weights, rows, jax.device_put(0))) or _is_sharded(weights):
         return in_chunks(functools.partial(function, weights), *rows, size=size, finish=finish)
-    rows = to_host(rows)
+    rows = numpy_unless_traced(rows)
     n = len(jax.tree.leaves(rows)[0])
     growth = min(GROWTH, MAX_ROWS // size, MAX_PIXELS // (size * side**2))
     chunks = _row_numbers(n, size * max(1, growth))

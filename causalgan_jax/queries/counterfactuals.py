@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from causalgan_jax.arrays.chunks import in_chunks, is_traced, namespace, to_host
+from causalgan_jax.arrays.chunks import in_chunks, is_traced, namespace, numpy_unless_traced
 from causalgan_jax.controller.inference import posterior as inference
 from causalgan_jax.controller.inference.evidence import Assignment, by_position
 from causalgan_jax.controller.model import sampling
@@ -52,7 +52,8 @@ class _Replay(NamedTuple):
         return self._replace(values=values, is_set=_with_column(self.is_set, node, True))
 
     def run(self, controller: Controller, params: Tree) -> Float[Any, "n nodes"]:
-        return to_host(in_chunks(functools.partial(_replay, controller, params), *self, size=inference.CHUNK))
+        replay_chunk = functools.partial(_replay, controller, params)
+        return numpy_unless_traced(in_chunks(replay_chunk, *self, size=inference.CHUNK))
 
 
 def counterfactual(
@@ -193,7 +194,7 @@ def _functions_in_force(samples: Samples, do: Intervention) -> dict[int, CodeFun
 
 def _natural_codes(samples: Samples) -> Float[Any, "n labels"]:
     """What each label's causes gave it, before any function. NaN where it was set to a constant."""
-    is_set, codes, before_functions = to_host((samples.intervened, samples.codes, samples.natural))
+    is_set, codes, before_functions = numpy_unless_traced((samples.intervened, samples.codes, samples.natural))
     natural = _where(is_set, np.nan, codes)
     for column, (index, _) in enumerate(samples.functions):
         natural = _with_column(natural, index, before_functions[:, column])

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from causalgan_jax.arrays.chunks import to_host
+from causalgan_jax.arrays.chunks import numpy_unless_traced
 from causalgan_jax.arrays.memory import require_memory
 from causalgan_jax.controller.inference import posterior as inference
 from causalgan_jax.controller.inference.evidence import Assignment, by_position
@@ -117,7 +117,7 @@ def _draw(model: Model, world: World, keys: Keys, rows: Int[np.ndarray, " n"], a
     drawn = inference.draw_given(
         world.controller, model.controller_params, world.given, posterior, keys.labels, numbers, world.per_row
     )
-    drawn = to_host(drawn)
+    drawn = numpy_unless_traced(drawn)
     checks.check_draw(model, world, drawn, len(rows), asked)
     return jax.tree.map(lambda array: array[: len(rows)], drawn)
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 from PIL import Image
 
 from causalgan_jax import sheets
-from causalgan_jax.arrays.chunks import is_traced, to_host
+from causalgan_jax.arrays.chunks import is_traced, numpy_unless_traced
 from causalgan_jax.arrays.shapes import Latent
 from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.controller.model.rewiring import Edge
@@ -98,7 +98,7 @@ class Samples(struct.PyTreeNode):
         functions: tuple[tuple[int, Any], ...] = (),
     ) -> "Samples":
         """`controller` is the model's, as the question has rewired it."""
-        codes, noise = to_host((drawn.codes, drawn.noise))
+        codes, noise = numpy_unless_traced((drawn.codes, drawn.noise))
         n = len(codes)
         label_count = len(model.labels)
         kept_count = len(model.controller.nodes) + len(cut)  # with the hidden causes, and the cut edges' stand-ins
@@ -121,7 +121,7 @@ class Samples(struct.PyTreeNode):
     @property
     def labels(self) -> LabelValues:
         """Each label's values, in the user's own units and words. Under `jit`, words are given by position."""
-        codes = to_host(self.codes)
+        codes = numpy_unless_traced(self.codes)
         return LabelValues({label.name: values_of(label, codes[..., i]) for i, label in enumerate(self.schema)})
 
     def to_dataframe(self) -> "pd.DataFrame":

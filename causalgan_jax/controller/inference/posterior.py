@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from causalgan_jax.arrays.chunks import in_chunks, is_traced, namespace, to_host
+from causalgan_jax.arrays.chunks import in_chunks, is_traced, namespace, numpy_unless_traced
 from causalgan_jax.arrays.shapes import Codes
 from causalgan_jax.controller.inference import elimination
 from causalgan_jax.controller.inference.evidence import Evidence
@@ -81,7 +81,7 @@ def draw_given(
 
     def draw_ancestors(numbers: Int[Array, " n"]) -> dict[int, Float[Array, " n"]]:
         if plan is None:
-            resampled = to_host(_resample(posterior.particles, key, numbers))
+            resampled = numpy_unless_traced(_resample(posterior.particles, key, numbers))
             return {index: resampled[:, index] for index in relevant}
         if not plan.order:
             return {}
@@ -100,10 +100,10 @@ def draw_given(
 
 
 def draw_prior(controller: Controller, params: Tree, key: Array, n: int) -> Float[Any, "n nodes"]:
-    """The codes of individuals who are drawn with no evidence, on the host."""
+    """The codes of individuals who are drawn with no evidence."""
     evidence = Evidence.none(controller)
     prior = posterior(controller, params, evidence, key)
-    return to_host(draw_given(controller, params, evidence, prior, key, np.arange(n)).codes)
+    return numpy_unless_traced(draw_given(controller, params, evidence, prior, key, np.arange(n)).codes)
 
 
 def probability(controller: Controller, params: Tree, given: Evidence, both: Evidence, key: Array) -> Probability:
