@@ -19,10 +19,10 @@ from causalgan_jax.files.paths import PathLike
 from causalgan_jax.image_model import ImageModel
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
-from causalgan_jax.queries.interventions import column_of_codes
 from causalgan_jax.queries.keys import fresh_key, split_key
 from causalgan_jax.queries.samples import Origin, Samples
 from causalgan_jax.queries.sources import read_photos
+from causalgan_jax.queries.values import column_of_codes
 from causalgan_jax.stage import Tree, keys_for
 
 # On a CPU. It is small because a single photograph pays for a whole chunk at every step of refinement.

@@ -17,8 +17,8 @@ from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels.kinds import Binary, Label
 from causalgan_jax.labels.names import canonical
 from causalgan_jax.model.definition import Model
-from causalgan_jax.queries.interventions import column_of_codes
 from causalgan_jax.queries.samples import Origin, Samples
+from causalgan_jax.queries.values import column_of_codes
 from causalgan_jax.stage import Tree, keys_for
 
 CHUNK = 32  # on a CPU

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from causalgan_jax.labels import kinds
-from causalgan_jax.labels.kinds import Categorical, Continuous, Count, coarsened, with_scales
+from causalgan_jax.labels.kinds import Categorical, Continuous, Count, with_scales
 from causalgan_jax.labels.scale import Scale
+from causalgan_jax.model.migrations.labels import coarsened
 
 COLUMNS = {
     "normal": lambda random, n: random.normal(size=n),

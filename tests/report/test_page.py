@@ -107,6 +107,8 @@ def test_more_training_is_advised_by_the_curves(distances, helps, words):
     monitor = pd.DataFrame({"step": 1000 * np.arange(1, len(distances) + 1), "distance": distances, "obedience": 1})
     answer = summary.more_training({"has_images": True}, monitor)
     assert answer["helps"] is helps and words in answer["finding"]
+    monitor.step = 1000 + monitor.index  # as after extending a run by a step at a time
+    assert summary.more_training({"has_images": True}, monitor)["helps"] is None
 
 
 def test_a_rough_judge_of_a_number_is_not_asked_to_see_it_exactly(metrics):

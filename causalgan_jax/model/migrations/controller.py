@@ -11,7 +11,8 @@ from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.controller.model.ranked import SMOOTH, Ranked
 from causalgan_jax.controller.model.wiring import Wire, wires
 from causalgan_jax.graph.dag import Graph
-from causalgan_jax.labels.kinds import Label, coarsened
+from causalgan_jax.labels.kinds import Label
+from causalgan_jax.model.migrations.labels import coarsened
 from causalgan_jax.stage import Tree
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from causalgan_jax.labels import kinds
+from causalgan_jax.model.migrations.labels import coarsened
 
 Json = dict[str, Any]
 
@@ -46,7 +47,7 @@ def with_described_editor(config: Json) -> Json:
 
 def with_coarse_labels(config: Json) -> Json:
     """Without the exact extremes and rare values that the labels of formats 1 and 2 held."""
-    labels = [kinds.to_json(kinds.coarsened(kinds.from_json(label))) for label in config["labels"]]
+    labels = [kinds.to_json(coarsened(kinds.from_json(label))) for label in config["labels"]]
     if "editor" in config:
         config = config | {"editor": with_coarse_labels(config["editor"])}
     return config | {"labels": labels}
