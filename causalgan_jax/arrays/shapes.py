@@ -12,7 +12,6 @@ Codes: TypeAlias = Float[Array, "n labels"]  # a category's position, or a conti
 Features: TypeAlias = Float[Array, "n features"]  # labels as networks see them
 ImageNoise: TypeAlias = Float[Array, "n noise"]  # the GAN's latent
 Latent: TypeAlias = Any  # an image model's latent: a pytree whose arrays have a row for each individual
-LabelNoise: TypeAlias = Float[Array, "n labels noise"]
 
 
 def to_pictures(pixels: Pixels) -> Pictures:

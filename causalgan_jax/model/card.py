@@ -15,9 +15,9 @@ _OPENING = "---\nlibrary_name: causalgan-jax\ntags: [causal-inference, gan, jax]
 
 def write_card(model: Model, folder: epath.Path, pooled_labels: Sequence[str]) -> None:
     """A card that somebody wrote or changed stays as it is."""
-    path, text = folder / CARD_FILE, _card(model, pooled_labels)
+    path = folder / CARD_FILE
     if not path.exists() or (old := path.read_bytes()) == _sealed(old.rpartition(b"<!--")[0]):
-        write_whole(path, _sealed(text.encode()))
+        write_whole(path, _sealed(_card(model, pooled_labels).encode()))
 
 
 def _sealed(content: bytes) -> bytes:
