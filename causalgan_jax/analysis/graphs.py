@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
+from causalgan_jax.controller.fitting.counts import Counting
 from causalgan_jax.controller.fitting.fit import fit, held_out_log_likelihood
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.dataset import FittedRows
@@ -59,10 +60,24 @@ def with_graph(params: Model, graph: Any, labels: Any, *, key: Array | None = No
     return model.replace(support=Support.of_table(graph.screens, model.labels, rows.codes, rows.groups))
 
 
-def refitted(model: Model, graph: Graph, labels: Sequence[Label], rows: FittedRows, key: Array | None) -> Model:
+def refitted(
+    model: Model,
+    graph: Graph,
+    labels: Sequence[Label],
+    rows: FittedRows,
+    key: Array | None,
+    counting: Counting = Counting.LARGE_TABLES,
+) -> Model:
     """The model with a controller that is fitted to these rows, and with no `support` yet."""
     controller, controller_params = fit(
-        graph, labels, rows.codes, split_key(key).labels, rows.groups, rows.weights, width=model.controller.width
+        graph,
+        labels,
+        rows.codes,
+        split_key(key).labels,
+        rows.groups,
+        rows.weights,
+        width=model.controller.width,
+        counting=counting,
     )
     return model.replace(controller=controller, controller_params=controller_params, support=None)
 

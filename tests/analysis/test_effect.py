@@ -258,6 +258,17 @@ def test_where_no_adjustment_serves_the_controller_is_fitted_to_resampled_tables
     assert result.value == pytest.approx(value, abs=error) and 2 * error < result.high - result.low < 8 * error
 
 
+def test_a_resampled_estimate_keeps_an_interaction_that_the_controller_smooths_away(monkeypatch):
+    monkeypatch.setattr(effects, "REFITS", 2)
+    cells = {(0, 0): (120, 24), (1, 0): (30, 9), (0, 1): (30, 12), (1, 1): (120, 96)}  # rows, and events among them
+    rows = [(t, m, row < events) for (t, m), (count, events) in cells.items() for row in range(count)]
+    table = pd.DataFrame(rows, columns=["t", "m", "y"]).sample(frac=1, random_state=0)
+    model = fitted(table, "t -> m -> y <- t")
+    question = {"y": 1}, {"t": (0, 1)}, {"m": 1}
+    assert cg.effect(model, *question).value < 0.35
+    assert cg.effect(model, *question, table).value == pytest.approx(96 / 120 - 12 / 30, abs=0.015)
+
+
 def test_a_mean_needs_only_its_own_effect_to_be_identified():
     rng = np.random.default_rng(0)
     hidden, x = rng.random((2, 3000)) < 0.5

@@ -39,7 +39,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
         ("--config.gan.steps=many", "whole number"),
         ("--config.gan.steps=-1", "out of range"),
         ("--config.gan.steps", "Missing value for flag --config.gan.steps"),
-        ("--config.gan.recipe=mosaic", "set gan.recipe=local"),
+        ("--config.gan.recipe=mosaic", "choose from default, vae, local"),
         ("--config.data.flip=maybe", "config.data.flip"),
         ("--noconfig.gan.steps", "noconfig.gan.steps"),
         ("--config.gan.recipe=papr", "did you mean 'paper'"),

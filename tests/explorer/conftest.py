@@ -37,7 +37,7 @@ class Painter(cg.ImageModel):
         return images[:, -1, -1]
 
     def paste(self, photos, before, after):
-        return photos + cg.image_model.resize(after - before, photos.shape[1])
+        return photos + after - before
 '''
 
 

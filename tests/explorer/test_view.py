@@ -2,7 +2,6 @@ import contextlib
 import http.client
 import io
 import json
-import shutil
 import socket
 import sys
 import warnings
@@ -263,8 +262,10 @@ def test_saving_a_photograph_that_is_gone_says_so(painted):
 
 def test_the_page_says_how_far_an_unfinished_run_has_come(tiny_run, tiny_model, clinic, tmp_path):
     assert describe_unfinished(str(tiny_run)) == describe_unfinished(clinic.workdir) == ""
-    shutil.copy(tiny_run / "run.json", tmp_path)
-    steps = json.loads((tmp_path / "run.json").read_text())["config"]["gan.steps"]
+    record = json.loads((tiny_run / "run.json").read_text())
+    record["config"]["gan.network"] = "dcgan"  # which has a separate encoder
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    steps = record["config"]["gan.steps"]
     for step, words in ((0, "labels alone"), (1, f"step 1 of {steps}"), (steps, "encoder is still to be trained")):
         write_model(tiny_model, as_path(tmp_path), {"reached": [step, False]})
         assert words in render_page(Explorer(tiny_model, "", describe_unfinished(str(tmp_path))))

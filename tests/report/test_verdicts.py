@@ -101,11 +101,12 @@ def test_a_wrong_graph_is_bad_and_a_count_gets_a_histogram(tmp_path):
 
 def test_the_monitor_keeps_the_best_model_and_warns_of_a_collapse(tiny_model, tiny_run, dataset, tmp_path, monkeypatch):
     run = RunFolder(shutil.copytree(tiny_run, tmp_path / "run"))
+    (run.logs / "monitor.csv").unlink()
     monitor = Monitor(dataset, run)
 
-    def watch(step, varied):
+    def watch(step, varied, is_last=False):
         monkeypatch.setattr(rendering, "draw_images", lambda model, noise, codes: painted(noise, codes, varied=varied))
-        monitor.watch(tiny_model.replace(crop=step), step)()
+        monitor.watch(tiny_model.replace(crop=step), step, is_last)()
 
     for step, varied in ((1000, 0.6), (2000, 1), (2500, 0), (3000, 2), (4000, 2)):
         watch(step, varied)
@@ -116,3 +117,5 @@ def test_the_monitor_keeps_the_best_model_and_warns_of_a_collapse(tiny_model, ti
     history = pd.read_csv(run.logs / "monitor.csv")
     assert cg.load(run.path / "best").crop == 2000 and history.obedience.min() > 0.95
     assert history.variety.tolist() == pytest.approx([0.6, 1, 2, 2, 2, 0], rel=0.15, abs=0.1)
+    watch(6001, 1, is_last=True)
+    assert pd.read_csv(run.logs / "monitor.csv").step.iloc[-1] == 6001

@@ -14,6 +14,7 @@ from scipy import stats
 from causalgan_jax.analysis.effect.adjustment.estimation import MIN_PEOPLE, adjusted, covariates_for
 from causalgan_jax.analysis.effect.question import Effect, Question, outcomes_of, read_question
 from causalgan_jax.analysis.graphs import refitted
+from causalgan_jax.controller.fitting.counts import Counting
 from causalgan_jax.controller.inference.evidence import Assignment
 from causalgan_jax.data.dataset import Dataset, FittedRows
 from causalgan_jax.data.load import read_dataset
@@ -201,24 +202,26 @@ def _require_mediated(graph: Graph, question: Question) -> None:
 
 
 def _bootstrapped(model: Model, dataset: Dataset, measure: Callable[[Model], float], key: Array | None) -> Effect:
-    """The controller's answer, with an interval from refitting it to people who are drawn with replacement."""
-    value = measure(model)
+    """The answer of a controller fitted to this table, with an interval from people who are drawn with replacement."""
     codes, groups, weights = dataset.fitted
     labels = with_scales(dataset.labels, codes, weights)
     people = renumbered(people_of(groups, len(codes)))
     count = len(np.unique(people))
     if count < MIN_PEOPLE:
         raise DataError(f"The table has {count} independent rows, and an interval needs {MIN_PEOPLE}: add rows.")
+
+    def fitted_to(rows: FittedRows) -> Model:
+        return refitted(model, model.graph, labels, rows, key, Counting.ALWAYS)
+
+    value = measure(fitted_to(dataset.fitted).replace(support=model.support))
     random = np.random.default_rng(jax.random.bits(split_key(key).weighting).item())
     replicates = []
     for _ in range(REFITS):
         copies = random.multinomial(count, np.ones(count) / count)
         rows = np.repeat(np.arange(len(codes)), copies[people])
         resampled = FittedRows(codes[rows], people[rows], None if weights is None else weights[rows])
-        replicates.append(_unchecked(measure, refitted(model, model.graph, labels, resampled, key)))
+        replicates.append(_unchecked(measure, fitted_to(resampled)))
     margin = float(stats.t.ppf(0.975, REFITS - 1) * np.std(replicates, ddof=1))
-    mean = float(np.mean(replicates))
-    _warn_if_far_apart(Effect(mean, mean - margin, mean + margin), value)
     return Effect(value, value - margin, value + margin)
 
 

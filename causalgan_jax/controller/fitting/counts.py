@@ -1,5 +1,6 @@
 """Tables of counts, for a label whose parents are all discrete. Each cell is shrunk towards the label's regression."""
 
+import enum
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,14 @@ FULL_CELL = 100  # rows; only such cells of a large table are counted without th
 Probabilities = Float[np.ndarray, "cells classes"]
 
 
+class Counting(enum.Enum):
+    """When a label's cells are counted, although a regression may predict new rows as well."""
+
+    NEVER = enum.auto()  # so that the scores of different graphs can be compared
+    LARGE_TABLES = enum.auto()  # and roots
+    ALWAYS = enum.auto()  # for an estimate with an interval, which would not cover the bias of a smooth model
+
+
 class Counted(NamedTuple):
     probabilities: Probabilities
     held_out: Float[np.ndarray, "scored classes"]  # each scored row's probabilities, from the other folds
@@ -32,10 +41,9 @@ def count(
     folds: Folds,
     base: Probabilities,
     fold_bases: list[Probabilities],
-    *,
-    outright: bool,
+    counting: Counting,
 ) -> Counted | None:
-    """None if the regression's probabilities, `base`, do as well. With `outright`, a large table is counted anyway."""
+    """None if the regression's probabilities, `base`, do as well, and `counting` does not overrule that."""
     row_weights = folds.row_weights * band_weights(cells, classes)
 
     def counts_of(rows: np.ndarray) -> np.ndarray:
@@ -58,7 +66,11 @@ def count(
         observed = held_out(prior_rows, outright=False)[np.arange(len(folds.scored)), classes[folds.scored]]
         return folds.row_weights[folds.scored] * np.log(observed + 1e-30)
 
-    outright = outright and _is_large(cells)
+    if counting is Counting.ALWAYS:
+        weakest = PRIOR_ROWS[0]
+        return Counted(_shrunk(counts_of(folds.all_rows), base, weakest, False), held_out(weakest, False), weakest)
+
+    outright = counting is Counting.LARGE_TABLES and _is_large(cells)
     best = max(PRIOR_ROWS, key=lambda prior_rows: scores(prior_rows).sum())
     # An infinite prior leaves the regression's probabilities as they are.
     if not folds.clearly_better(scores(best), scores(np.inf)):

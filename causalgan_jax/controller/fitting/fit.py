@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from causalgan_jax.controller.fitting import counts, gaps, hidden, regression
+from causalgan_jax.controller.fitting.counts import Counting
 from causalgan_jax.controller.fitting.network_training import Budget
 from causalgan_jax.controller.fitting.node import FittedNode, fit_node
 from causalgan_jax.controller.fitting.regression import Free
@@ -36,7 +37,7 @@ def fit(
     width: int = 32,
     steps: int = 3000,
     batch_size: int = 512,
-    counted: bool = True,
+    counting: Counting = Counting.LARGE_TABLES,
     progress: Callable[[range], Iterable[int]] = iter,
 ) -> tuple[Controller, Tree]:
     """A controller and its weights. Its structure depends on the rows, so the two belong together.
@@ -52,7 +53,7 @@ def fit(
         width: hidden units in a label's network.
         steps: the most that a network is trained for.
         batch_size: the rows in each such step.
-        counted: whether roots and large tables are counted, even where a smooth model predicts new rows better.
+        counting: which labels are counted, even where a smooth model predicts new rows better.
         progress: wraps the loop over the nodes.
     """
     labels = tuple(labels)
@@ -88,7 +89,7 @@ def fit(
     for index in progress(range(len(controller.fitted))):
         if index not in fits:
             seed = int(fixed_random.integers(2**31))
-            fits[index] = fit_node(controller, index, table, groups, row_weights, budget, seed, counted)
+            fits[index] = fit_node(controller, index, table, groups, row_weights, budget, seed, counting)
 
     controller = _with_structure(controller, fits)
     params = _stacked(controller, fits)
@@ -117,7 +118,7 @@ def held_out_log_likelihood(
         train_codes = codes[folds != fold]
         train_weights = None if weights is None else weights[folds != fold]
         train_labels = with_scales(labels, train_codes, train_weights)
-        controller, params = fit(graph, train_labels, train_codes, key, weights=train_weights, counted=False)
+        controller, params = fit(graph, train_labels, train_codes, key, weights=train_weights, counting=Counting.NEVER)
         rows = np.random.default_rng(0).permutation(np.flatnonzero(folds == fold))[:MAX_SCORED_ROWS]
         scores[rows] = abduct(controller, params, codes[rows], key).log_weight
     return scores

@@ -49,7 +49,8 @@ class Links:
         if outputs is None:
             outputs = np.zeros((len(self.row_weights), OUTPUTS), np.float32)
         latent = self._sorted_latent_numbers(outputs)
-        cuts = np.quantile(latent, np.cumsum([0, *scale.counts]) / sum(scale.counts))
+        cumulative = np.cumsum([0, *scale.counts])
+        cuts = np.quantile(latent, cumulative / cumulative[-1])
         lows = np.array(scale.lows) - scale.step / 2
         highs = np.array(scale.highs) + scale.step / 2
         # An outer piece is centred on the mean of its values, and its cuts on the mean of its latent numbers.

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from scipy import special
 
 from causalgan_jax.controller.fitting import bands, counts, regression, selection
+from causalgan_jax.controller.fitting.counts import Counting
 from causalgan_jax.controller.fitting.links import Links
 from causalgan_jax.controller.fitting.network_training import Budget
 from causalgan_jax.controller.fitting.regression import Free, Inputs, RowWeights, Scores, Weights
@@ -49,14 +50,14 @@ def fit_node(
     row_weights: RowWeights,
     budget: Budget,
     seed: int,
-    counted: bool,
+    counting: Counting,
 ) -> FittedNode:
-    """The best regression, or else a table of counts that is shrunk towards it. `counted` is as in `fit`."""
+    """The best regression, or else a table of counts that is shrunk towards it."""
     node = controller.fitted[index]
     rows = np.flatnonzero(~np.isnan(table[:, index]))
     if not node.parents and node.label.discrete:
         return _counted_root(node, table[rows, index].astype(int), row_weights[rows])
-    if not node.parents and counted:
+    if not node.parents and counting is not Counting.NEVER:
         return FittedNode()  # its scale is its distribution
 
     complete_rows = rows[~np.isnan(table[:, node.parents]).any(1)[rows]]
@@ -80,7 +81,7 @@ def fit_node(
     if can_count:
         if len(regression_rows) < len(rows):  # counting is cheap, and uses every row
             folds = Folds(groups[rows], row_weights[rows])
-        if tabled := _counted(controller, index, best, table[rows], folds, outright=counted):
+        if tabled := _counted(controller, index, best, table[rows], folds, counting):
             return tabled
     return FittedNode(best.final(), None, best.link, best.free, held_out=_held_out(node.label, column, best))
 
@@ -139,7 +140,7 @@ def _band_weights(controller: Controller, index: int, table: NodeTable) -> RowWe
 
 
 def _counted(
-    controller: Controller, index: int, best: Candidate, table: NodeTable, folds: Folds, *, outright: bool
+    controller: Controller, index: int, best: Candidate, table: NodeTable, folds: Folds, counting: Counting
 ) -> FittedNode | None:
     """The node as a table of counts, or None if the `best` regression does as well."""
     node = controller.fitted[index]
@@ -160,7 +161,9 @@ def _counted(
     column = table[:, index]
     classes = node.mechanism.bin_of(column) if isinstance(node.mechanism, Ranked) else column.astype(int)
     # A plain linear regression gives exact individual effects, which counted quantiles would only blur.
-    result = counts.count(cells, classes, folds, base, fold_bases, outright=outright and not _is_plain_linear(best))
+    if counting is Counting.LARGE_TABLES and _is_plain_linear(best):
+        counting = Counting.NEVER
+    result = counts.count(cells, classes, folds, base, fold_bases, counting)
     if result is None:
         return None
     return FittedNode(
