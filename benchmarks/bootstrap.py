@@ -2,7 +2,7 @@
 
 python benchmarks/bootstrap.py [--designs front_door cut ...] [--rows 300 3000] [--tables=50]
 
-Each table costs 21 fits. A design gives a table, its graph, the arguments of `effect`, and the truth in closed form.
+Each table costs 22 fits. A design gives a table, its graph, the arguments of `effect`, and the truth in closed form.
 """
 
 import argparse
@@ -43,15 +43,7 @@ def given_an_effect(random, n):
     return *mediated(random, n), CHANGE | {"given": {"m": 1}}, 0.1 + 0.3
 
 
-def given_a_number(random, n):
-    """The effect on a numeric outcome at one value of a continuous confounder, with which it grows."""
-    x = random.normal(size=n)
-    t = x + random.logistic(size=n) > 0
-    y = t * (1 + 0.5 * x) + x + random.normal(size=n)
-    return {"x": x, "t": t, "y": y}, "x -> t -> y <- x", CHANGE | {"outcome": "y", "given": {"x": 1}}, 1.5
-
-
-DESIGNS = {design.__name__: design for design in (front_door, cut, given_an_effect, given_a_number)}
+DESIGNS = {design.__name__: design for design in (front_door, cut, given_an_effect)}
 
 
 def main():

@@ -269,6 +269,18 @@ def test_a_resampled_estimate_keeps_an_interaction_that_the_controller_smooths_a
     assert cg.effect(model, *question, table).value == pytest.approx(96 / 120 - 12 / 30, abs=0.015)
 
 
+def test_an_effect_at_one_value_of_a_number_is_refused_and_one_in_a_range_is_right():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 2000)
+    t = rng.random(2000) < 0.5
+    table = pd.DataFrame({"x": x, "t": t, "y": t * (1 + x) + rng.normal(size=2000)})
+    model = fitted(table, "x -> y <- t")
+    with pytest.raises(cg.QueryError, match="Fewer than 10 people in the table have the given x: give a range"):
+        cg.effect(model, "y", {"t": (0, 1)}, {"x": 1}, table)
+    result = cg.effect(model, "y", {"t": (0, 1)}, {"x": (0.5, 1.5)}, table)
+    assert 1.5 < result.low < 2 < result.high < 2.5
+
+
 def test_a_mean_needs_only_its_own_effect_to_be_identified():
     rng = np.random.default_rng(0)
     hidden, x = rng.random((2, 3000)) < 0.5
