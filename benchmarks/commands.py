@@ -30,7 +30,8 @@ def run(*words):
 def second_start(workdir):
     """Seconds until one more step has been taken and its sample sheet written."""
     steps = json.loads((workdir / "run.json").read_text())["config"]["gan.steps"] + 1
-    flags = [f"--workdir={workdir}", f"--config.gan.steps={steps}"]
+    # That step is not the run's last, at which the model would also be measured.
+    flags = [f"--workdir={workdir}", f"--config.gan.steps={steps + 1}", "--config.checkpoint_every=1"]
     sheet, start = workdir / "figures" / f"step_{steps:07}.png", time.perf_counter()
     with subprocess.Popen([*PROGRAM, *flags], stderr=subprocess.DEVNULL) as trainer:
         while not sheet.exists():
