@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from causalgan_jax.arrays.memory import process_memory, require_memory
+from causalgan_jax.arrays.memory import peak_process_memory, require_memory
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import ConfigError
 from causalgan_jax.evaluation.judge.training import judge_job
@@ -58,7 +58,7 @@ def costs(config: ConfigDict, graph: Graph, dataset: Dataset, run: RunFolder | N
         if loop.costs:
             yield loop.costs[0]
         else:  # the default controller is no stage of the loop, and has just been fitted in full
-            yield Cost("controller", None, time.perf_counter() - start, process_memory())
+            yield Cost("controller", None, time.perf_counter() - start, peak_process_memory())
         dataset = with_filled_gaps(dataset, model)
         plan = Plan.of(config)
         if run and plan.generator and plan.generator.backbone:

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 from pathlib import Path
 
 import jax
@@ -34,6 +35,16 @@ def process_memory() -> int:
     """The bytes that this process holds, without the files that it has mapped."""
     memory = psutil.Process().memory_info()
     return memory.rss - getattr(memory, "shared", 0)
+
+
+def peak_process_memory() -> int:
+    """The most bytes that this process has held so far. On a CPU that is usually while it compiles."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource  # Windows lacks it
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def release_freed_memory() -> None:

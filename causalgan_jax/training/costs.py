@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 
-from causalgan_jax.arrays.memory import process_memory, release_freed_memory
+from causalgan_jax.arrays.memory import peak_process_memory, process_memory, release_freed_memory
 from causalgan_jax.training import devices
 from causalgan_jax.training.feed import CALLS_HELD, prefetch
 from causalgan_jax.training.loop import Job, Loop
@@ -17,7 +17,7 @@ class Cost(NamedTuple):
     stage: str
     steps: int | None
     seconds: float
-    memory: int  # bytes on each accelerator, or of the whole process
+    memory: int  # bytes on each accelerator, or the peak of the whole process
 
     def __str__(self) -> str:
         steps = f"{self.steps:,} steps" if self.steps else ""
@@ -54,7 +54,10 @@ class Trial:
             count = min(steps + 1, self._steps_per_call)
             seconds += self._timed(count)
             steps += count
-        return Cost(self._job.name, self._job.steps, setting_up + self._job.steps * seconds / steps, self.memory)
+        memory = self.memory
+        if jax.default_backend() == "cpu":
+            memory = max(memory, peak_process_memory())
+        return Cost(self._job.name, self._job.steps, setting_up + self._job.steps * seconds / steps, memory)
 
     def _timed(self, count: int) -> float:
         start = time.perf_counter()
