@@ -126,8 +126,8 @@ def test_the_local_recipe_draws_a_combination_that_it_never_saw_and_changes_noth
 
 def test_the_encoder_learns_to_read_the_labels_and_to_reconstruct_the_background(local):
     generator, variables = local
-    stage = encoder_stage(generator.computing(dtype="bfloat16"), variables, steps=300, flip=False, pmean=lambda x: x)
-    weights = {"generator": variables, "encoder": run(stage, 300)["encoder"]["params"]}
+    stage = encoder_stage(generator.computing(dtype="bfloat16"), variables, steps=600, flip=False, pmean=lambda x: x)
+    weights = {"generator": variables, "encoder": run(stage, 600)["encoder"]["params"]}
     gan, data = Gan(generator, encoder_for(generator)), examples(np.random.default_rng(3), 32)
     photos = data["pixels"] / np.float32(127.5) - 1
 
