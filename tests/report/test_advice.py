@@ -108,7 +108,6 @@ def in_few_steps(words):
 @pytest.mark.parametrize("action", sorted(set(typing.get_args(Action)) - LABELS_ALONE - {"train_editor"}))
 def test_advice_on_pictures_ends_in_a_report_on_what_it_changed(tiny_run, tmp_path, action):
     run = shutil.copytree(tiny_run, tmp_path / "run")
-    cg.save(cg.load(run), run / "best")
     # From these, the advice leads to the tiny run's own settings, whose programs are compiled already.
     record = json.loads((run / "run.json").read_text())
     record["config"] |= {"widen": {"gan.width": 2}, "restart_from_best": {"gan.learning_rate": 0.018}}.get(action, {})
