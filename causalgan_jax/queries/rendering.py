@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from causalgan_jax.arrays.chunks import across_devices, in_chunks, is_traced, namespace
+from causalgan_jax.arrays.chunks import across_devices, in_chunks, is_traced, numpy_unless_traced
 from causalgan_jax.arrays.shapes import Codes, Latent, Pictures, Pixels, to_pictures, to_pixels
 from causalgan_jax.controller.inference.evidence import by_position
 from causalgan_jax.errors import QueryError
@@ -85,7 +85,7 @@ def draw_images(
     """`codes` are in the graph's order. With an `origin`, the images are edits of its photographs."""
 
     def image_labels(codes: Any) -> Any:
-        return namespace(codes).asarray(codes)[:, model.image_columns]
+        return numpy_unless_traced(codes)[:, model.image_columns]
 
     if origin is not None:
         origin = Origin(origin.photos, image_labels(origin.codes))

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from causalgan_jax.config import from_flat, to_flat, validated, with_defaults
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.dataset import Dataset, fingerprint
+from causalgan_jax.files.paths import is_remote
 from causalgan_jax.graph import read_graph
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Ordinal
@@ -126,12 +127,12 @@ def changed_data(record: Json, dataset: Dataset, started: Stages) -> list[str]:
 
 
 def _leads_somewhere(address: str) -> bool:
-    return "://" in address or os.path.exists(address)
+    return is_remote(address) or os.path.exists(address)
 
 
 def _may_be_same_source(recorded: str, given: str) -> bool:
     """If the recorded path leads nowhere, the source may have moved."""
-    if not recorded or "://" in recorded:
+    if not recorded or is_remote(recorded):
         return False
     return not os.path.exists(recorded) or os.path.realpath(recorded) == os.path.realpath(given)
 

@@ -22,10 +22,10 @@ Probabilities = Float[np.ndarray, "cells classes"]
 
 
 class Counting(enum.Enum):
-    """When a label's cells are counted, although a regression may predict new rows as well."""
+    """When a label's cells are counted in place of its regression."""
 
-    NEVER = enum.auto()  # so that the scores of different graphs can be compared
-    LARGE_TABLES = enum.auto()  # and roots
+    WHERE_BETTER = enum.auto()  # only if that predicts new rows better, so that graphs' scores can be compared
+    LARGE_TABLES = enum.auto()  # also in large tables, and for roots
     ALWAYS = enum.auto()  # for an estimate with an interval, which would not cover the bias of a smooth model
 
 

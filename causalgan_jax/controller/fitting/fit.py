@@ -18,6 +18,7 @@ from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.controller.model.ranked import SMOOTH, Ranked
 from causalgan_jax.graph.dag import Graph
 from causalgan_jax.labels.kinds import Label, with_scales
+from causalgan_jax.labels.people import people_of
 from causalgan_jax.stage import Tree
 
 MAX_SCORED_ROWS = 20_000  # of each fold, in `held_out_log_likelihood`
@@ -62,8 +63,7 @@ def fit(
     codes = np.asarray(codes, np.float32)
     table = controller.padded(codes, np.nan)
     row_weights = np.ones(len(codes)) if weights is None else weights / weights.mean()
-    if groups is None:
-        groups = np.arange(len(codes))
+    groups = people_of(groups, len(codes))
     keyed_random = np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
     fixed_random = np.random.default_rng(0)  # for all that can change the structure
 
@@ -118,7 +118,9 @@ def held_out_log_likelihood(
         train_codes = codes[folds != fold]
         train_weights = None if weights is None else weights[folds != fold]
         train_labels = with_scales(labels, train_codes, train_weights)
-        controller, params = fit(graph, train_labels, train_codes, key, weights=train_weights, counting=Counting.NEVER)
+        controller, params = fit(
+            graph, train_labels, train_codes, key, weights=train_weights, counting=Counting.WHERE_BETTER
+        )
         rows = np.random.default_rng(0).permutation(np.flatnonzero(folds == fold))[:MAX_SCORED_ROWS]
         scores[rows] = abduct(controller, params, codes[rows], key).log_weight
     return scores

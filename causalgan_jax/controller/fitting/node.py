@@ -57,7 +57,7 @@ def fit_node(
     rows = np.flatnonzero(~np.isnan(table[:, index]))
     if not node.parents and node.label.discrete:
         return _counted_root(node, table[rows, index].astype(int), row_weights[rows])
-    if not node.parents and counting is not Counting.NEVER:
+    if not node.parents and counting is not Counting.WHERE_BETTER:
         return FittedNode()  # its scale is its distribution
 
     complete_rows = rows[~np.isnan(table[:, node.parents]).any(1)[rows]]
@@ -162,7 +162,7 @@ def _counted(
     classes = node.mechanism.bin_of(column) if isinstance(node.mechanism, Ranked) else column.astype(int)
     # A plain linear regression gives exact individual effects, which counted quantiles would only blur.
     if counting is Counting.LARGE_TABLES and _is_plain_linear(best):
-        counting = Counting.NEVER
+        counting = Counting.WHERE_BETTER
     result = counts.count(cells, classes, folds, base, fold_bases, counting)
     if result is None:
         return None
