@@ -100,7 +100,8 @@ def _require_pure(draw: Callable[[Rows], Pixels], method: str, source: str) -> N
 
 
 def _differ(first: Any, second: Any) -> bool:
-    return np.abs(np.asarray(first, np.float32) - np.asarray(second)).mean((1, 2, 3)).max() > MAX_ROUNDING
+    differences = np.abs(np.asarray(first, np.float32) - np.asarray(second)).mean((1, 2, 3))
+    return bool(differences.max() > MAX_ROUNDING)
 
 
 def _cure(source: str) -> str:

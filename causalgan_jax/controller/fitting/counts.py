@@ -85,7 +85,7 @@ def _is_large(cells: Int[np.ndarray, " rows"]) -> bool:
     """Whether the cells that are not rare hold most of the rows, and LARGE_TABLE rows on average."""
     sizes = np.bincount(cells)
     common = sizes[sizes >= MIN_ROWS]
-    return common.sum() >= max(LARGE_TABLE * len(common), len(cells) / 2)
+    return bool(common.sum() >= max(LARGE_TABLE * len(common), len(cells) / 2))
 
 
 def _shrunk(

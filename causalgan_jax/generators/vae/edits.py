@@ -58,7 +58,7 @@ class EditSampler:
         rows = thinned(codes)
         label_edges = [_edges(label, column) for label, column in zip(encoding.labels, rows.T, strict=True)]
         sizes = np.array([len(edges) + 1 for edges in label_edges], np.int32)
-        padded = [np.pad(edges, (0, sizes.max() - len(edges)), constant_values=np.inf) for edges in label_edges]
+        padded = [np.pad(edges, (0, int(sizes.max()) - len(edges)), constant_values=np.inf) for edges in label_edges]
         edges = np.array(padded, np.float32)
         first = np.cumsum(sizes, dtype=np.int32) - sizes
         owner = np.repeat(np.arange(len(sizes)), sizes)
