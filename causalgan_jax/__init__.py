@@ -18,6 +18,7 @@ from causalgan_jax.errors import (
 if TYPE_CHECKING:
     from causalgan_jax.analysis.audit import audit
     from causalgan_jax.analysis.effect import effect, mediation
+    from causalgan_jax.analysis.explanation import explain
     from causalgan_jax.analysis.graphs import compare_graphs, with_graph
     from causalgan_jax.config import get_config
     from causalgan_jax.evaluation.counterfactuals import score_edits
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from causalgan_jax.queries.questions import condition, intervene, probability, sample
     from causalgan_jax.queries.rendering import render
     from causalgan_jax.queries.samples import Samples, grid
+    from causalgan_jax.queries.sweeps import sweep
 
 __version__ = "0.3.0"
 
@@ -54,6 +56,7 @@ __all__ = [
     "effect",
     "encode",
     "evaluate",
+    "explain",
     "get_config",
     "grid",
     "intervene",
@@ -64,6 +67,7 @@ __all__ = [
     "sample",
     "save",
     "score_edits",
+    "sweep",
     "train",
     "with_generator",
     "with_graph",
@@ -82,9 +86,11 @@ _HOMES = {
     "queries.counterfactuals": ["counterfactual"],
     "queries.rendering": ["render"],
     "queries.samples": ["Samples", "grid"],
+    "queries.sweeps": ["sweep"],
     "analysis.effect": ["effect", "mediation"],
     "evaluation.counterfactuals": ["score_edits"],
     "analysis.audit": ["audit"],
+    "analysis.explanation": ["explain"],
     "analysis.graphs": ["compare_graphs", "with_graph"],
 }
 
