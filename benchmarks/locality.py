@@ -14,9 +14,10 @@ import numpy as np
 
 import causalgan_jax as cg
 from causalgan_jax import pipeline, sheets
-from causalgan_jax.backbones.dinov2 import SIDE, load_dinov2
+from causalgan_jax.backbones.dinov2 import load_dinov2
 from causalgan_jax.evaluation.counterfactuals import encoded
 from causalgan_jax.evaluation.images.edits import balanced_choice
+from causalgan_jax.evaluation.images.features import Features
 from causalgan_jax.evaluation.images.obedience import obedience
 from causalgan_jax.evaluation.images.real_images import RealImages
 from causalgan_jax.evaluation.judge import scores
@@ -97,7 +98,8 @@ def main():
     config = run.config()
     dataset, steps = pipeline.run_dataset(run.path), config.evaluation.judge_steps or default_steps(config.gan.steps)
     real, own = RealImages.of(dataset), obtain_judge(config, dataset, steps, run, Loop(config.seed, steps, steps))
-    judges = own.read, fit_probe(model.encoding, load_dinov2("facebook/dinov2-small"), real, n=3000, side=SIDE).read
+    patches = Features(load_dinov2("facebook/dinov2-small")).patches
+    judges = own.read, fit_probe(model.encoding, patches, real, n=3000).read
     report_flips(model, judges, real, flags.n, flags.out)
     report_combinations(model, judges, flags.n, flags.out)
     for read in judges:

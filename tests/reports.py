@@ -19,8 +19,7 @@ from causalgan_jax.training.run_folder import RunFolder
 
 # In place of DINOv2: the individual's stripe as the features, and the labels' stripes as the patches.
 NETWORK = types.SimpleNamespace(
-    features=lambda pixels, side: pixels[:, -1, :, 0] / 32,
-    patches=lambda pixels, side, grid: pixels[:, :STRIPES, 0].astype(np.float32),
+    tokens=lambda pixels, side, grid: (pixels[:, -1, :, 0] / 32, pixels[:, :STRIPES, 0].astype(np.float32))
 )
 
 

@@ -64,13 +64,12 @@ class Dinov2:
 
     def features(self, images: UInt8[np.ndarray, "n h w c"], *, side: int) -> Float[np.ndarray, "n dim"]:
         """The normalised class token of each grey or RGB image, resized whole to `side` by `side`."""
-        return self._pooled(images, side, 0)[:, 0]
+        return self.tokens(images, side=side, grid=0)[0]
 
-    def patches(self, images: UInt8[np.ndarray, "n h w c"], *, side: int, grid: int) -> Float[np.ndarray, "n _ dim"]:
-        """The patch tokens, averaged over the cells of a `grid` by `grid` layout."""
-        return self._pooled(images, side, grid)[:, 1:]
-
-    def _pooled(self, images: np.ndarray, side: int, grid: int) -> Float[np.ndarray, "n tokens dim"]:
+    def tokens(
+        self, images: UInt8[np.ndarray, "n h w c"], *, side: int, grid: int
+    ) -> tuple[Float[np.ndarray, "n dim"], Float[np.ndarray, "n cells dim"]]:
+        """The class token, and the patch tokens averaged over the cells of a `grid` by `grid` layout."""
         check_side(side)
         if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] not in (1, 3):
             raise DataError(f"DINOv2 cannot read {images.dtype} of shape {images.shape}; pass uint8 [n, H, W, 1 or 3].")
@@ -83,7 +82,8 @@ class Dinov2:
         # Accelerators would otherwise multiply in fewer bits, and scores would depend on the hardware.
         with jax.default_matmul_precision("highest"):
             embed = functools.partial(_tokens, side=side)
-            return np.asarray(across_devices(embed, self, images, size=_IMAGES_PER_CHUNK, side=side, finish=pooled))
+            tokens = np.asarray(across_devices(embed, self, images, size=_IMAGES_PER_CHUNK, side=side, finish=pooled))
+        return tokens[:, 0], tokens[:, 1:]
 
 
 def _pooling_matrix(patches: int, grid: int) -> Float[np.ndarray, "cells tokens"]:

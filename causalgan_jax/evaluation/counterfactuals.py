@@ -19,23 +19,24 @@ from tqdm import tqdm
 from causalgan_jax.arrays.shapes import Codes, Pixels
 from causalgan_jax.backbones import dinov2
 from causalgan_jax.errors import QueryError
-from causalgan_jax.evaluation.findings import Embed
-from causalgan_jax.evaluation.graph_fit.cells import CodeTable, Column, Groups, binned_column
+from causalgan_jax.evaluation.graph_fit.cells import CodeTable, Column, Groups
 from causalgan_jax.evaluation.images.distances import Embeddings, frechet_distance
+from causalgan_jax.evaluation.images.features import Features
 from causalgan_jax.evaluation.judge import scores
-from causalgan_jax.evaluation.questions import assignment, changed, quietly
+from causalgan_jax.evaluation.questions import assignment, changed, other_values, quietly
+from causalgan_jax.evaluation.real_effect import Edits, Observed, match_real_effect
 from causalgan_jax.files.paths import PathLike
 from causalgan_jax.labels.kinds import Binary, Label
 from causalgan_jax.labels.names import position
+from causalgan_jax.labels.people import people_of
 from causalgan_jax.model.definition import Model
 from causalgan_jax.model.framing import framed_all
 from causalgan_jax.queries import rendering
 from causalgan_jax.queries.abduction import encode
 from causalgan_jax.queries.samples import Samples
-from causalgan_jax.queries.tables import codes_of_table
+from causalgan_jax.queries.tables import codes_of_table, groups_of_table, table_for
 
 ROUNDS = 10  # of encoding and decoding, for composition
-BINS = 10  # of a numeric label
 MIN_PHOTOS = 4
 BATCH = 256
 CLD_WEIGHTS = 0.8, 0.2  # those of Melistas et al.'s code
@@ -70,8 +71,8 @@ def score_edits(
         photos: as for `encode`. Use images that neither the model nor the predictors were trained on.
         table: their true labels, as a DataFrame or a path, with a row for each photograph and no empty cell.
         predictors: label -> a function from uint8 images of the model's size to that label's value in each.
-        features: the space of realism and minimality: a DINOv2 model, as a hub name or a folder, or a function from
-            images to `[n, dim]`. `None` leaves those two out.
+        features: the space of realism, minimality and the real effect: a DINOv2 model, as a hub name or a folder, or a
+            function from images to `[n, dim]`. `None` leaves those three out.
         set_labels: the labels to set. By default, all.
         key: a JAX key, which draws the new values. Without one, every call gives the same scores.
 
@@ -79,12 +80,16 @@ def score_edits(
         A row for each label that is set. Effectiveness has a column for each predictor: `NAME_f1` for a binary label,
         `NAME_accuracy` for other categories and `NAME_mae` for a number. `composition_1`, `composition_10`,
         `reversibility` and `change` are mean pixel distances of 255, `realism` is a Fréchet distance and `minimality`
-        the counterfactual latent divergence. `attrs["originals"]` has the scores of the unedited photographs.
+        the counterfactual latent divergence. `real_effect_left` and `real_effect_realised` compare the edits' mean
+        change with how the photographs differ by their labels. `attrs["originals"]` scores the unedited photographs.
     """
     names = params.graph.names
     pixels = np.asarray(framed_all(params, photos))
     indices = _positions(set_labels, names)
+    table = table_for(params, table)
     codes = _true_codes(params, table, len(pixels))
+    groups = groups_of_table(params, table, codes)
+    groups = people_of(None if (groups < 0).any() else groups, len(codes))
     if not isinstance(predictors, Mapping) or not all(map(callable, predictors.values())):
         raise QueryError('predictors must map labels to functions of images, such as {"intensity": measure}.')
     readers = {position(name, names): predictor for name, predictor in predictors.items()}
@@ -94,7 +99,7 @@ def score_edits(
     originals = _effectiveness(params, readers, pixels, codes)
     embed = _embedding(features)
     if embed:
-        factual = embed(pixels)
+        factual, patches = embed(pixels)
         in_first_half = np.random.default_rng(seed).permutation(len(pixels)) % 2 == 0
         originals["realism"] = _realism(factual, factual, in_first_half)
 
@@ -103,7 +108,7 @@ def score_edits(
     rows = {}
     for index in tqdm(indices, desc="Scoring edits", unit="label", delay=2, disable=None):
         label = params.labels[index]
-        values, old_bins, new_bins = _other_values(label, codes[:, index], np.random.default_rng([*seed, index]))
+        values, old_bins, new_bins = other_values(label, codes[:, index], np.random.default_rng([*seed, index]))
         edit = edit_and_undo(params, people, index, values)
         row = _effectiveness(params, readers, edit.images, edit.codes) | {
             "composition_1": after_one_round,
@@ -112,9 +117,13 @@ def score_edits(
             "change": pixel_distance(pixels, edit.images),
         }
         if embed:
-            edited = embed(edit.images)
+            edited, edited_patches = embed(edit.images)
             row["realism"] = _realism(factual, edited, in_first_half)
             row["minimality"] = latent_divergence(factual, edited, old_bins, new_bins)
+            edits = Edits(edited_patches - patches, codes, edit.codes, groups)
+            match = match_real_effect(params.labels, index, Observed(patches, codes, groups), edits)
+            row["real_effect_left"] = match.left.value if match else None
+            row["real_effect_realised"] = match.realised.value if match else None
         rows[label.name] = row
     result = pd.DataFrame.from_dict(rows, orient="index", dtype=float).rename_axis("do")
     result.attrs["originals"] = originals
@@ -194,20 +203,6 @@ def _true_codes(model: Model, table: Any, n: int) -> CodeTable:
     return codes
 
 
-def _other_values(label: Label, column: Column, random: np.random.Generator) -> tuple[Column, Groups, Groups]:
-    """Another category, or one of the table's values from another bin. Also gives the old and the new bins."""
-    pool = np.array(label.typical_codes(), np.float32)
-    if not label.discrete:
-        pool = np.union1d(column, pool)
-    old_bins = binned_column(label, column, pool, BINS)
-    pool_bins = binned_column(label, pool, pool, BINS)
-    chosen = np.zeros(len(column), int)
-    for old_bin in np.unique(old_bins):
-        in_bin = old_bins == old_bin
-        chosen[in_bin] = random.choice(np.flatnonzero(pool_bins != old_bin), in_bin.sum())
-    return pool[chosen], old_bins, pool_bins[chosen]
-
-
 def _effectiveness(model: Model, readers: Mapping[int, OfImages], pixels: Pixels, codes: CodeTable) -> dict[str, Any]:
     """How well each predictor's reading of the images agrees with their labels."""
     result: dict[str, Any] = {}
@@ -240,11 +235,12 @@ def _predicted_codes(label: Label, predictor: OfImages, pixels: np.ndarray) -> C
         raise QueryError(f"{name} gave another value than the label has ({str(error).rstrip('.')}): {cure}.") from None
 
 
-def _embedding(features: PathLike | OfImages | None) -> Embed | None:
+def _embedding(features: PathLike | OfImages | None) -> Callable[[Pixels], tuple[Embeddings, Embeddings]] | None:
+    """Gives the features for realism and minimality, and those for the real effect."""
     if features is None:
         return None
     if not callable(features):
-        return functools.partial(dinov2.load_dinov2(os.fspath(features)).features, side=dinov2.SIDE)
+        return Features(dinov2.load_dinov2(os.fspath(features))).both
 
     def embed(pixels: np.ndarray) -> Embeddings:
         embeddings = np.asarray(features(pixels), np.float32)
@@ -252,7 +248,11 @@ def _embedding(features: PathLike | OfImages | None) -> Embed | None:
             raise QueryError(f"features gave the shape {embeddings.shape} for {len(pixels)} images: return [n, dim].")
         return embeddings
 
-    return functools.partial(_in_batches, embed)
+    def for_both(pixels: Pixels) -> tuple[Embeddings, Embeddings]:
+        embeddings = _in_batches(embed, pixels)
+        return embeddings, embeddings
+
+    return for_both
 
 
 def _realism(factual: Embeddings, edited: Embeddings, in_first_half: np.ndarray) -> float:

@@ -1,7 +1,6 @@
 """All the measures of a model, in the quick form that ends a training or in the full one."""
 
 import dataclasses
-import functools
 
 import jax
 import numpy as np
@@ -13,7 +12,9 @@ from causalgan_jax.errors import TransientError
 from causalgan_jax.evaluation.findings import MAX_LABELS, Embed, Finding, Read
 from causalgan_jax.evaluation.graph_fit.contrasts import largest_contrasts
 from causalgan_jax.evaluation.images import realism
+from causalgan_jax.evaluation.images.edited_effects import real_effects
 from causalgan_jax.evaluation.images.edits import edit_each_label, editing, true_counterfactuals
+from causalgan_jax.evaluation.images.features import Features
 from causalgan_jax.evaluation.images.obedience import locality, obedience
 from causalgan_jax.evaluation.images.real_images import RealImages, thumbnails
 from causalgan_jax.evaluation.images.unseen import unseen_combinations
@@ -80,18 +81,22 @@ def measure_fully(
     result.findings["transfer"] = transfer(model, judge, real, flip=flip, max_real=5 * n)
 
     try:
-        network = load_dinov2(dinov2)
+        network = Features(load_dinov2(dinov2), side)
         say("Measuring realism, and asking a second judge, in DINOv2 features: this takes the longest")
     except (WeightsError, TransientError) as error:
         network = None
-        result.missing.append(f"Realism was not measured, there is no second judge, and variety is in pixels: {error}")
-    embed = functools.partial(network.features, side=side) if network else None
+        lacking = "Realism was not measured, nor the real effect. There is no second judge, and variety is in pixels"
+        result.missing.append(f"{lacking}: {error}")
+    embed = network.class_token if network else None
     held_out, training = realism.references(real, embed or thumbnails, n)
     if network and embed:
         generated = embed(np.asarray(sample(model, n=len(held_out.places), key=jax.random.key(4)).images))
         distances = realism.compare(held_out.features, generated, training.features)
         result.findings["realism"] = Finding({"features": dinov2, "side": side, **distances})
-        probe = fit_probe(model.encoding, network, real, n=n, side=side)
+        probe = fit_probe(model.encoding, network.patches, real, n=n)
+        if model.can_edit:  # now, while the features of the probe's images are remembered
+            effects = real_effects(model, network.patches, real, shown_codes(dataset), n=_share(n, 32), max_real=n)
+            result.findings["real_effect"] = effects
         result.findings["second_judge"] = _second_opinion(model, dataset, real, probe, n)
     result.findings["variety"] = _variety(model, real, held_out, embed, n)
 

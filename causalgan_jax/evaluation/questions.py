@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from causalgan_jax.errors import CausalGanWarning, QueryError
-from causalgan_jax.evaluation.graph_fit.cells import Column
+from causalgan_jax.evaluation.graph_fit.cells import Column, Groups, binned_column
 from causalgan_jax.labels.kinds import Label
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
@@ -19,6 +19,7 @@ from causalgan_jax.queries.questions import sample
 from causalgan_jax.queries.samples import Samples
 
 POOL = 4096  # samples that are drawn for rejection sampling
+BINS = 10  # of a numeric label, for `other_values`
 
 Setting = Mapping[int, Any]  # a label's position -> one code, or one for each individual
 
@@ -73,3 +74,17 @@ def another_value(label: Label, codes: Column) -> Column:
     nearest = np.abs(codes[:, None] - typical_codes).argmin(1)
     offsets = np.random.default_rng(0).integers(1, len(typical_codes), len(codes))
     return typical_codes[(nearest + offsets) % len(typical_codes)]
+
+
+def other_values(label: Label, column: Column, random: np.random.Generator) -> tuple[Column, Groups, Groups]:
+    """Another category, or one of the table's values from another bin. Also gives the old and the new bins."""
+    pool = np.array(label.typical_codes(), np.float32)
+    if not label.discrete:
+        pool = np.union1d(column, pool)
+    old_bins = binned_column(label, column, pool, BINS)
+    pool_bins = binned_column(label, pool, pool, BINS)
+    chosen = np.zeros(len(column), int)
+    for old_bin in np.unique(old_bins):
+        in_bin = old_bins == old_bin
+        chosen[in_bin] = random.choice(np.flatnonzero(pool_bins != old_bin), in_bin.sum())
+    return pool[chosen], old_bins, pool_bins[chosen]

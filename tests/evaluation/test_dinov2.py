@@ -121,7 +121,7 @@ def test_patches_are_averaged_over_the_cells_of_a_grid(folder, tensors):
     images = random_images(2, 20, 20, 1)
     tokens = np.array([numpy_tokens(tensors, x, 84)[1:] for x in images])
     expected = tokens.reshape(2, 2, 3, 2, 3, DIM).mean((2, 4)).reshape(2, 4, DIM)
-    np.testing.assert_allclose(load_dinov2(str(folder)).patches(images, side=84, grid=2), expected, atol=5e-5)
+    np.testing.assert_allclose(load_dinov2(str(folder)).tokens(images, side=84, grid=2)[1], expected, atol=5e-5)
 
 
 def test_unusable_input_is_refused(folder):

@@ -39,6 +39,7 @@ def test_a_perfect_editor(score):
     assert result[["composition_10", "reversibility"]].max(axis=None) < 0.1
     # One stripe of 16 changes by 31 levels for b, and two for site: every image gets another value.
     assert result.change[["b", "site"]].tolist() == [31 / 16, 31 / 8]
+    assert result.real_effect_left.max() < 0.2 and result.real_effect_realised.min() > 0.8
     # Setting b makes pairs that the data lacks, which other doses do not.
     assert result.realism["b"] > 2 * result.attrs["originals"]["realism"] > result.realism["dose"]
     assert result.dose_mae["dose"] != score(key=jax.random.key(1), set_labels="Dose").dose_mae["dose"]

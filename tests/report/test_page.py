@@ -174,6 +174,14 @@ def test_a_card_and_its_table_give_the_same_figure(folder, metrics, section):
     assert skill == min(row[1], row[3]) != "1.00"
 
 
+def test_a_perfect_editor_leaves_none_of_the_real_effect(folder, metrics):
+    effect = metrics["real_effect"]
+    assert effect["left"] < 0.03 and effect["unseen"]["combinations"]["a=0 with b=1"]["left"] < 0.03
+    rows = rows_under(page_of(folder), "effect")
+    assert [row[0] for row in rows] == ["a", "b", "dose", "site", "mean"]
+    assert [float(row[3]) for row in rows] == pytest.approx([1] * 5, abs=0.03)
+
+
 @functools.cache
 def bottom_rows():
     """Each real image has its own, and a sheet enlarges it four times."""

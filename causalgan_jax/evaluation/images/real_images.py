@@ -4,12 +4,15 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import DataError
-from causalgan_jax.labels.people import folds_of, renumbered
+from causalgan_jax.labels.balance import balanced_rows
+from causalgan_jax.labels.kinds import Label
+from causalgan_jax.labels.people import People, folds_of, renumbered
 
 THUMBNAIL = 16  # pixels on a side
 
@@ -23,6 +26,7 @@ class RealImages(NamedTuple):
     training: Places
     has_split: bool  # if not, the image model has seen the held-out images
     known: Bool[np.ndarray, "n labels"] | None = None  # None if all are
+    groups: People | None = None  # None if each image is of another person
 
     @classmethod
     def of(cls, dataset: Dataset) -> "RealImages":
@@ -32,10 +36,20 @@ class RealImages(NamedTuple):
         held_out = images.held_out[order]
         has_split = bool(dataset.images.held_out.any())
         known = None if dataset.completed is None else ~np.isnan(dataset.codes[images.rows])
-        return cls(images.pixels, dataset.filled[images.rows], order[held_out], order[~held_out], has_split, known)
+        groups = None if dataset.groups is None else dataset.groups[images.rows]
+        codes = dataset.filled[images.rows]
+        return cls(images.pixels, codes, order[held_out], order[~held_out], has_split, known, groups)
 
     def is_known(self, places: Places) -> Bool[np.ndarray, "n labels"]:
         return np.ones((len(places), self.codes.shape[1]), bool) if self.known is None else self.known[places]
+
+    def people(self, places: Places) -> People:
+        return places if self.groups is None else self.groups[places]
+
+    def rare_values_first(self, labels: tuple[Label, ...]) -> Places:
+        """The training images in a random order, in which those with rare values tend to come early."""
+        repeated = np.random.default_rng(0).permutation(balanced_rows(labels, self.codes[self.training]))
+        return self.training[pd.unique(repeated)]
 
 
 def with_held_out(dataset: Dataset) -> Dataset:

@@ -41,7 +41,7 @@ def find_unseen_pairs(labels: tuple[Label, ...], codes: CodeTable) -> list[Unsee
     """The most under-represented first. A continuous label counts as low or high beyond one standard deviation."""
     values = [(index, code) for index, label in enumerate(labels) for code in label.typical_codes()][:MAX_VALUES]
     owner = np.array([index for index, _ in values])
-    low, high = np.transpose([_bounds(labels[index], code) for index, code in values])
+    low, high = np.transpose([bounds_of(labels[index], code) for index, code in values])
 
     together = np.zeros((len(values), len(values)))
     with_label_known = np.zeros((len(values), len(labels)))
@@ -98,7 +98,7 @@ def unseen_combinations(model: Model, read: Read, codes: CodeTable, *, n: int) -
     return Finding({"found": len(pairs), "images_each": n, "combinations": entries}, tuple(sheets))
 
 
-def _bounds(label: Label, code: float) -> tuple[float, float]:
+def bounds_of(label: Label, code: float) -> tuple[float, float]:
     """The codes that count as this value."""
     if label.discrete:
         return code, code

@@ -5,19 +5,15 @@ import functools
 
 import jax
 import numpy as np
-import pandas as pd
 from jaxtyping import Array, Float
 
 from causalgan_jax.arrays.shapes import Pixels
-from causalgan_jax.backbones.dinov2 import Dinov2
 from causalgan_jax.evaluation.findings import Embed
 from causalgan_jax.evaluation.images.real_images import RealImages
-from causalgan_jax.labels.balance import balanced_rows
 from causalgan_jax.labels.context import fit_offsets
 from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.labels.logistic import Coefficients, fit_logistic
 
-GRID = 4  # the patch tokens are averaged over so many cells along each side
 MAX_IMAGES = 3000
 RIDGE = 0.005
 
@@ -35,15 +31,9 @@ class Probe:
         return np.asarray(self.encoding.predict(self.embed(pixels) @ self.weights + self.bias))
 
 
-def fit_probe(encoding: Encoding, network: Dinov2, real: RealImages, *, n: int, side: int) -> Probe:
+def fit_probe(encoding: Encoding, embed: Embed, real: RealImages, *, n: int) -> Probe:
     """Fitted to up to `n` training images, with the same offsets as the first judge."""
-
-    def embed(pixels: Pixels) -> Float[np.ndarray, "n dim"]:
-        return network.patches(np.asarray(pixels), side=side, grid=GRID).reshape(len(pixels), -1)
-
-    # Images with rare values are chosen more often, by their labels alone.
-    repeated = np.random.default_rng(0).permutation(balanced_rows(encoding.labels, real.codes[real.training]))
-    places = real.training[pd.unique(repeated)[: min(n, MAX_IMAGES)]]
+    places = real.rare_values_first(encoding.labels)[: min(n, MAX_IMAGES)]
     codes = real.codes[places]
     offsets = fit_offsets(encoding, codes)(codes)
     features = embed(real.pixels[places])
