@@ -19,6 +19,7 @@ from sklearn.neural_network import MLPClassifier
 import causalgan_jax as cg
 
 ZOOM = 4  # a stroke's thickness is measured on an enlarged image
+PUBLISHED_SIDE = 32  # Melistas et al. pad each digit with black to this size
 
 
 def intensity(images):
@@ -72,6 +73,12 @@ def score(params, images, table, held_out):
     return cg.score_edits(params, images[held_out], table[held_out], predictors=predictors, features=hidden_layer)
 
 
+def published_composition(scores, side):
+    """A black border around both the digit and its copy adds pixels to the mean, and no error."""
+    composition = scores[["composition_1", "composition_10"]].iloc[0]
+    return (composition * (side / PUBLISHED_SIDE) ** 2).rename(f"at {PUBLISHED_SIDE} pixels")
+
+
 def sheet(params, images, table):
     digits = cg.encode(params, images, table, key=jax.random.key(0))
     rows = {"held-out digits": digits}
@@ -90,7 +97,8 @@ def main():
     held_out = np.arange(len(table)) >= 0.9 * len(table)
     params = train(images[~held_out], table[~held_out], flags.workdir, flags.steps)
     scores = score(params, images, table, held_out)
-    print(scores.round(3).T)
+    print(scores.intervals.round(3).to_string())
+    print(published_composition(scores, side=images.shape[1]).round(3))
     print(pd.Series(scores.attrs["originals"], name="originals").round(3))
     sheet(params, images[held_out][:12], table[held_out][:12]).save(flags.workdir / "edits.png")
 

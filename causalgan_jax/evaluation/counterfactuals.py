@@ -6,42 +6,47 @@ Within one `Samples`, a repeated or undone edit is exact by construction. So eve
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 from scipy.spatial.distance import cdist
 from tqdm import tqdm
 
 from causalgan_jax.arrays.shapes import Codes, Pixels
 from causalgan_jax.backbones import dinov2
+from causalgan_jax.data.tables.table import Table
 from causalgan_jax.errors import QueryError
+from causalgan_jax.evaluation.edit_scores import EditScores
 from causalgan_jax.evaluation.graph_fit.cells import CodeTable, Column, Groups
 from causalgan_jax.evaluation.images.distances import Embeddings, frechet_distance
 from causalgan_jax.evaluation.images.features import Features
-from causalgan_jax.evaluation.judge import scores
+from causalgan_jax.evaluation.jackknife import Estimate, Subsets, folds_for, share_estimate, subset_means, subsets_of
 from causalgan_jax.evaluation.questions import assignment, changed, other_values, quietly
 from causalgan_jax.evaluation.real_effect import Edits, Observed, match_real_effect
 from causalgan_jax.files.paths import PathLike
 from causalgan_jax.labels.kinds import Binary, Label
 from causalgan_jax.labels.names import position
-from causalgan_jax.labels.people import people_of
+from causalgan_jax.labels.people import People, people_of
 from causalgan_jax.model.definition import Model
 from causalgan_jax.model.framing import framed_all
 from causalgan_jax.queries import rendering
 from causalgan_jax.queries.abduction import encode
 from causalgan_jax.queries.samples import Samples
-from causalgan_jax.queries.tables import codes_of_table, groups_of_table, table_for
+from causalgan_jax.queries.tables import codes_of_table, groups_of_files, groups_of_table, table_for
 
 ROUNDS = 10  # of encoding and decoding, for composition
 MIN_PHOTOS = 4
 BATCH = 256
+SPLITS = 4  # of the photographs into halves, for realism
+MANY_PHOTOS = 256  # from here on, one split is enough
 CLD_WEIGHTS = 0.8, 0.2  # those of Melistas et al.'s code
 
 OfImages = Callable[[np.ndarray], ArrayLike]
+Distances = Float[np.ndarray, " rows"]
 
 
 class RoundTrip(NamedTuple):
@@ -61,7 +66,7 @@ def score_edits(
     features: PathLike | OfImages | None = "facebook/dinov2-small",
     set_labels: str | Iterable[str] | None = None,
     key: Array | None = None,
-) -> pd.DataFrame:
+) -> EditScores:
     """Scores counterfactuals of real images, after Monteiro et al. (2023) and Melistas et al. (2024).
 
     Each label in turn is set to another value in every photograph, and its descendants follow.
@@ -70,6 +75,7 @@ def score_edits(
         params: a model that can `encode`.
         photos: as for `encode`. Use images that neither the model nor the predictors were trained on.
         table: their true labels, as a DataFrame or a path, with a row for each photograph and no empty cell.
+            Patients or people are found in it, or in the photographs' paths, as for `audit`.
         predictors: label -> a function from uint8 images of the model's size to that label's value in each.
         features: the space of realism, minimality and the real effect: a DINOv2 model, as a hub name or a folder, or a
             function from images to `[n, dim]`. `None` leaves those three out.
@@ -82,51 +88,60 @@ def score_edits(
         `reversibility` and `change` are mean pixel distances of 255, `realism` is a Fréchet distance and `minimality`
         the counterfactual latent divergence. `real_effect_left` and `real_effect_realised` compare the edits' mean
         change with how the photographs differ by their labels. `attrs["originals"]` scores the unedited photographs.
+        Its `intervals` has rows (edit, measure) with the `score` and a 95% interval from `low` to `high`, and its
+        `individuals` has each photograph's scores. `scores.minus(other)` compares two models on the same photographs.
     """
     names = params.graph.names
+    photos = list(photos) if isinstance(photos, Iterator) else photos
     pixels = np.asarray(framed_all(params, photos))
     indices = _positions(set_labels, names)
     table = table_for(params, table)
     codes = _true_codes(params, table, len(pixels))
-    groups = groups_of_table(params, table, codes)
-    groups = people_of(None if (groups < 0).any() else groups, len(codes))
     if not isinstance(predictors, Mapping) or not all(map(callable, predictors.values())):
         raise QueryError('predictors must map labels to functions of images, such as {"intensity": measure}.')
     readers = {position(name, names): predictor for name, predictor in predictors.items()}
     label_key, value_key = jax.random.split(jax.random.key(0) if key is None else key)
     seed = np.asarray(jax.random.key_data(value_key)).tolist()
+    groups = _groups(params, photos, table, codes)
+    folds = folds_for(groups)
+    subsets = subsets_of(folds, folds.max() + 1)
 
-    originals = _effectiveness(params, readers, pixels, codes)
+    originals, _ = _effectiveness(params, readers, pixels, codes, subsets, groups)
     embed = _embedding(features)
     if embed:
         factual, patches = embed(pixels)
-        in_first_half = np.random.default_rng(seed).permutation(len(pixels)) % 2 == 0
-        originals["realism"] = _realism(factual, factual, in_first_half)
+        originals["realism"] = realism(factual, factual, subsets[:1])
 
     people = encoded(params, pixels, codes, label_key)
     after_one_round, after_ten_rounds = composition(params, people)
     rows = {}
+    individuals = {}
     for index in tqdm(indices, desc="Scoring edits", unit="label", delay=2, disable=None):
         label = params.labels[index]
         values, old_bins, new_bins = other_values(label, codes[:, index], np.random.default_rng([*seed, index]))
         edit = edit_and_undo(params, people, index, values)
-        row = _effectiveness(params, readers, edit.images, edit.codes) | {
+        row, of_each = _effectiveness(params, readers, edit.images, edit.codes, subsets, groups)
+        distances = {
             "composition_1": after_one_round,
             "composition_10": after_ten_rounds,
-            "reversibility": pixel_distance(pixels, edit.undone),
-            "change": pixel_distance(pixels, edit.images),
+            "reversibility": pixel_distances(pixels, edit.undone),
+            "change": pixel_distances(pixels, edit.images),
         }
+        row |= {name: _mean_distance(each, subsets) for name, each in distances.items()}
+        of_each |= distances
         if embed:
             edited, edited_patches = embed(edit.images)
-            row["realism"] = _realism(factual, edited, in_first_half)
-            row["minimality"] = latent_divergence(factual, edited, old_bins, new_bins)
+            row["realism"] = realism(factual, edited, subsets)
+            row["minimality"], of_each["minimality"] = minimality(factual, edited, old_bins, new_bins, subsets)
             edits = Edits(edited_patches - patches, codes, edit.codes, groups)
             match = match_real_effect(params.labels, index, Observed(patches, codes, groups), edits)
-            row["real_effect_left"] = match.left.value if match else None
-            row["real_effect_realised"] = match.realised.value if match else None
+            unknown = Estimate.of(np.full(len(subsets), np.nan))
+            row["real_effect_left"], row["real_effect_realised"] = match or (unknown, unknown)
         rows[label.name] = row
-    result = pd.DataFrame.from_dict(rows, orient="index", dtype=float).rename_axis("do")
-    result.attrs["originals"] = originals
+        individuals[label.name] = pd.DataFrame({"value": label.values(values), **of_each})
+    true_labels = people.replace(codes=codes).to_dataframe()
+    result = EditScores.of(rows, individuals, true_labels, groups)
+    result.attrs["originals"] = {name: None if np.isnan(each.value) else each.value for name, each in originals.items()}
     return result
 
 
@@ -147,8 +162,8 @@ def edit_and_undo(model: Model, people: Samples, index: int, values: Column) -> 
     return RoundTrip(codes, images, undone)
 
 
-def composition(model: Model, people: Samples) -> tuple[float, float]:
-    """The distance from the photographs after one and after ten rounds of abducting and decoding.
+def composition(model: Model, people: Samples) -> tuple[Distances, Distances]:
+    """The distance from each photograph after one and after ten rounds of abducting and decoding.
 
     `paste` is left out: it may copy the photograph wherever nothing changes, which any model would pass.
     """
@@ -157,30 +172,63 @@ def composition(model: Model, people: Samples) -> tuple[float, float]:
     for _ in range(ROUNDS - 1):
         latent = encoded(model, last, people.codes).image_noise
         last = np.asarray(rendering.draw_images(model, latent, people.codes))
-    return pixel_distance(photos, first), pixel_distance(photos, last)
+    return pixel_distances(photos, first), pixel_distances(photos, last)
 
 
-def latent_divergence(factual: Embeddings, edited: Embeddings, old: Groups, new: Groups) -> float | None:
-    """The mean CLD (Sanchez and Tsaftaris, 2022), given each photograph's `old` and `new` class.
+def realism(factual: Embeddings, edited: Embeddings, subsets: Subsets) -> Estimate:
+    """Each half's edits against the other half's photographs, so that no edit is compared with its own source.
+
+    The halves are the same at every call. The interval is for the score's mean over samples of this size.
+    """
+    n = len(factual)
+    random = np.random.default_rng(0)
+    splits = [random.permutation(n) % 2 == 0 for _ in range(SPLITS if n < MANY_PHOTOS else 1)]
+    halves = [*splits, *np.logical_not(splits)]
+
+    def distance(of_photos: np.ndarray, of_edits: np.ndarray) -> float:
+        if min(of_photos.sum(), of_edits.sum()) < 2:
+            return np.nan
+        return frechet_distance(factual[of_photos], edited[of_edits])
+
+    replicates = [np.mean([distance(rows & ~half, rows & half) for half in halves]) for rows in subsets]
+    return Estimate.of(np.array(replicates)).at_least_zero()
+
+
+def minimality(
+    factual: Embeddings, edited: Embeddings, old: Groups, new: Groups, subsets: Subsets
+) -> tuple[Estimate, Distances]:
+    """The mean CLD (Sanchez and Tsaftaris, 2022) and each photograph's, given its `old` and `new` class.
 
     It ranks an edit's distance from its photograph among the photograph's distances from the others. An edit should
     be nearer than photographs of the new class are, and further than those of the old one.
     """
-    edit_distances = np.linalg.norm(edited - factual, axis=1)
-    divergences = []
+    edit_distances = np.linalg.norm(edited - factual, axis=1, keepdims=True)
+    members = subsets.T.astype(float)
+    blocks = []
     for rows in np.array_split(np.arange(len(factual)), math.ceil(len(factual) / BATCH)):
-        for row, distances in zip(rows, cdist(factual[rows], factual), strict=True):
-            to_new_class = distances[old == new[row]]
-            to_old_class = distances[old == old[row]]
-            if to_new_class.size:
-                shares = np.mean(to_new_class <= edit_distances[row]), np.mean(to_old_class >= edit_distances[row])
-                divergences.append(np.log(np.dot(CLD_WEIGHTS, np.exp(shares))))
-    return scores.mean_of(divergences)
+        distances = cdist(factual[rows], factual)
+        in_new_class = old == new[rows, None]
+        in_old_class = old == old[rows, None]
+        with np.errstate(invalid="ignore"):  # NaN if no photograph is of the new class
+            nearer = (in_new_class & (distances <= edit_distances[rows])) @ members / (in_new_class @ members)
+            further = (in_old_class & (distances >= edit_distances[rows])) @ members / (in_old_class @ members)
+        blocks.append(np.log(np.exp(np.stack([nearer, further], axis=-1)) @ CLD_WEIGHTS))
+    divergences = np.concatenate(blocks).T  # of each photograph, among those of each subset
+    means = [subset_means(each, rows[None]) for each, rows in zip(divergences, subsets, strict=True)]
+    return Estimate.of(np.concatenate(means)).at_least_zero(), divergences[0]
+
+
+def pixel_distances(before: Pixels, after: Pixels) -> Distances:
+    """Each image's mean absolute difference, of 255."""
+    return np.abs(np.asarray(after, np.int16) - np.asarray(before)).mean((1, 2, 3))
 
 
 def pixel_distance(before: Pixels, after: Pixels) -> float:
-    """The mean absolute difference, of 255."""
-    return float(np.abs(np.asarray(after, np.int16) - np.asarray(before)).mean())
+    return float(pixel_distances(before, after).mean())
+
+
+def _mean_distance(distances: Distances, subsets: Subsets) -> Estimate:
+    return Estimate.of(subset_means(distances, subsets)).at_least_zero()
 
 
 def _positions(set_labels: str | Iterable[str] | None, names: Sequence[str]) -> list[int]:
@@ -203,20 +251,43 @@ def _true_codes(model: Model, table: Any, n: int) -> CodeTable:
     return codes
 
 
-def _effectiveness(model: Model, readers: Mapping[int, OfImages], pixels: Pixels, codes: CodeTable) -> dict[str, Any]:
-    """How well each predictor's reading of the images agrees with their labels."""
-    result: dict[str, Any] = {}
+def _groups(model: Model, photos: Any, table: Table, codes: CodeTable) -> People:
+    """The photographs' patients, by their table or else their paths. Otherwise each is a group of its own."""
+    groups = groups_of_table(model, table, codes)
+    if (groups < 0).all() and all(isinstance(photo, str | os.PathLike) for photo in photos):
+        groups = groups_of_files([os.fspath(photo) for photo in photos])
+    return people_of(None if (groups < 0).all() else groups, len(codes))
+
+
+def _effectiveness(
+    model: Model, readers: Mapping[int, OfImages], pixels: Pixels, codes: CodeTable, subsets: Subsets, groups: People
+) -> tuple[dict[str, Estimate], dict[str, Column]]:
+    """How well each predictor's reading agrees with the labels, over all images and in each."""
+    overall = {}
+    of_each = {}
     for index, predictor in readers.items():
         label = model.labels[index]
         truth = codes[:, index]
         predicted = _in_batches(functools.partial(_predicted_codes, label, predictor), pixels)
         if not label.discrete:
-            result[f"{label.name}_mae"] = scores.mean_absolute_error(truth, predicted)
-        elif isinstance(label, Binary):
-            result[f"{label.name}_f1"] = scores.f1(label, truth, predicted)[1]
+            errors = np.abs(predicted - truth).astype(float)
+            of_each[f"{label.name}_mae"] = errors
+            overall[f"{label.name}_mae"] = _mean_distance(errors, subsets)
+            continue
+        hits = (predicted == truth).astype(float)
+        of_each[f"{label.name}_accuracy"] = hits
+        if isinstance(label, Binary):
+            overall[f"{label.name}_f1"] = f1_estimate(truth, predicted, subsets, groups)
         else:
-            result[f"{label.name}_accuracy"] = float(np.mean(predicted == truth))
-    return result
+            overall[f"{label.name}_accuracy"] = share_estimate(hits, subsets, groups)
+    return overall, of_each
+
+
+def f1_estimate(truth: Column, predicted: Column, subsets: Subsets, groups: People) -> Estimate:
+    """F1 is 2J / (1 + J), for J the share of hits among the rows where either is 1. It is NaN if no truth is 1."""
+    is_counted = (truth + predicted > 0) & truth.any()
+    jaccard = share_estimate(np.where(is_counted, truth == predicted, np.nan), subsets, groups)
+    return jaccard.transformed(lambda share: 2 * share / (1 + share))
 
 
 def _predicted_codes(label: Label, predictor: OfImages, pixels: np.ndarray) -> Column:
@@ -253,12 +324,6 @@ def _embedding(features: PathLike | OfImages | None) -> Callable[[Pixels], tuple
         return embeddings, embeddings
 
     return for_both
-
-
-def _realism(factual: Embeddings, edited: Embeddings, in_first_half: np.ndarray) -> float:
-    """Each half's edits against the other half's photographs, so that no edit is compared with its own source."""
-    halves = in_first_half, ~in_first_half
-    return float(np.mean([frechet_distance(factual[~half], edited[half]) for half in halves]))
 
 
 def _in_batches(function: Callable[[np.ndarray], np.ndarray], pixels: Pixels) -> np.ndarray:

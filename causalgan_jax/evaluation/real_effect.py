@@ -104,8 +104,7 @@ def match_real_effect(labels: Sequence[Label], index: int, real: Observed, edits
     if not (expected_squared[0] > noise and expected_squared.min() > rounding):
         return None
     left_squared = Estimate.of((made_squared - 2 * overlap + expected_squared) / expected_squared)
-    left = left_squared.transformed(lambda square: np.sqrt(np.maximum(square, 0)))
-    return Match(left, Estimate.of(overlap / expected_squared))
+    return Match(left_squared.at_least_zero().transformed(np.sqrt), Estimate.of(overlap / expected_squared))
 
 
 def _halves(folds: Folds, count: int) -> Bool[np.ndarray, "subsets 2 rows"]:

@@ -11,7 +11,7 @@ import pytest
 from stripes import LABELS, STRIPES, Painter, read, stereotype, striped_dataset, striped_model, unfitted_model
 
 import causalgan_jax as cg
-from causalgan_jax.evaluation.counterfactuals import latent_divergence
+from causalgan_jax.evaluation.counterfactuals import minimality
 from causalgan_jax.labels.kinds import Categorical, Continuous
 
 N = 64
@@ -45,6 +45,44 @@ def test_a_perfect_editor(score):
     assert result.dose_mae["dose"] != score(key=jax.random.key(1), set_labels="Dose").dose_mae["dose"]
 
 
+def test_intervals_and_individuals_agree_with_the_table_and_the_key_moves_no_score_of_a_flip(score):
+    result = score(set_labels=["b", "dose"])
+    score_of, low, high = result.intervals.to_numpy().T
+    assert (
+        score_of.tolist() == result.to_numpy().ravel().tolist() and (low <= score_of).all() and (score_of <= high).all()
+    )
+    assert result.intervals.low["b", "site_accuracy"] == pytest.approx(N / (N + 2.093**2), abs=1e-4)  # Wilson's
+    means = ["dose_mae", "site_accuracy", "composition_1", "reversibility", "change", "minimality"]
+    np.testing.assert_allclose(result.individuals.groupby("edit")[means].mean(), result[means])
+    assert result.individuals.value["b"].tolist() == (1 - striped_dataset().codes[:N, 1]).tolist()
+    assert result.loc["b"].equals(score(set_labels="b", key=jax.random.key(1)).loc["b"])
+
+
+def test_two_models_are_compared_on_the_same_people(score):
+    def in_eights(table):
+        return table.assign(patient_id=table.index // 8)
+
+    options = {"set_labels": "a", "features": None}
+    perfect = score(change=in_eights, **options)
+    assert perfect.intervals.low["a", "site_accuracy"] == pytest.approx(8 / (8 + 2.365**2), abs=1e-3)
+    differences = score(striped_model(distort=stereotype), change=in_eights, **options).minus(perfect).loc["a"]
+    assert differences.loc["dose_mae"].tolist() == pytest.approx([5, 5, 5], abs=0.3)
+    assert differences.high["b_f1"] < 0 and differences.low["site_accuracy"] < 0 < differences.high["site_accuracy"]
+    with pytest.raises(cg.QueryError, match="different photos or groups"):
+        perfect.minus(score(**options))
+    with pytest.raises(cg.QueryError, match="the whole table"):
+        perfect.minus(perfect[["change"]])
+
+
+def test_the_fewest_photographs_of_one_patient_get_scores_and_no_intervals(score):
+    model = striped_model()
+    model = model.replace(conventions=dataclasses.replace(model.conventions, group="patient"))
+    photos = striped_dataset().images.pixels[:4, ..., 0]
+    result = score(model, photos, lambda table: table[:4].assign(patient=7), set_labels="b")
+    assert result.change["b"] == 31 / 16 and result.realism["b"] > 0 and result.real_effect_left.isna().all()
+    assert result.intervals[["low", "high"]].isna().all(axis=None)
+
+
 def test_a_descendant_that_is_drawn_wrongly_is_scored_when_its_cause_is_set(score):
     result = score(striped_model(distort=stereotype), set_labels=["a"], features=None)
     assert result.a_f1["a"] == 1 and result.b_f1["a"] == 0 and result.attrs["originals"]["b_f1"] == 1
@@ -72,8 +110,13 @@ def test_minimality_against_a_count():
     old = np.array([0, 0, 1, 1])
     # For each edit: the share of the new class that is no further than it, and of the old class that is no nearer.
     shares = np.array([[1 / 2, 0], [0, 1], [0, 1 / 2], [1, 0]])
-    expected = np.log(np.exp(shares) @ [0.8, 0.2]).mean()
-    assert latent_divergence(factual, np.array([[5.0], [1], [3], [-9]]), old, 1 - old) == pytest.approx(expected)
+    expected = np.log(np.exp(shares) @ [0.8, 0.2])
+    edited = np.array([[5.0], [1], [3], [-9]])
+    mean, each = minimality(factual, edited, old, 1 - old, np.array([[1, 1, 1, 1], [1, 0, 1, 0]], bool))
+    assert each == pytest.approx(expected)
+    # Among the first and the third photograph alone, the shares are (1, 0) and (0, 0).
+    among_two = np.log(np.exp([[1, 0], [0, 0]]) @ [0.8, 0.2])
+    assert mean.replicates == pytest.approx([expected.mean(), among_two.mean()])
 
 
 @pytest.mark.parametrize(
@@ -125,3 +168,6 @@ def test_the_example_measures_thickness_and_intensity():
     model = unfitted_model("thickness -> intensity, digit", labels, Bars())
     result = example["score"](model, images, table, np.arange(300) < 32)
     assert result.thickness_mae.max() < 0.4 and result.intensity_mae.max() < 2 and result.digit_accuracy.min() > 0.9
+    padded_error = np.pad(np.full((28, 28), 3.0), 2).mean()
+    scores = result.assign(composition_1=3.0)
+    assert example["published_composition"](scores, side=28).composition_1 == pytest.approx(padded_error)

@@ -18,14 +18,16 @@ def frechet_distance(a: Embeddings, b: Embeddings) -> float:
     Small sets score too high, so compare only at equal sample counts.
     """
     a, b = _checked(a, b, at_least=2)
-    return frechet_between(a.mean(0), np.cov(a, rowvar=False), b.mean(0), np.cov(b, rowvar=False))
+    return _frechet(a.mean(0), _root_of_points(a), b.mean(0), _root_of_points(b))
 
 
 def frechet_between(
     mean_a: np.ndarray, covariance_a: np.ndarray, mean_b: np.ndarray, covariance_b: np.ndarray
 ) -> float:
-    root_a = _root(covariance_a)
-    root_b = _root(covariance_b)
+    return _frechet(mean_a, _root(covariance_a), mean_b, _root(covariance_b))
+
+
+def _frechet(mean_a: np.ndarray, root_a: np.ndarray, mean_b: np.ndarray, root_b: np.ndarray) -> float:
     # These singular values sum to tr (A B)^(1/2), and stay real when a covariance is singular.
     cross_trace = np.linalg.norm(root_a.T @ root_b, "nuc")
     covariance_term = np.sum(root_a**2) + np.sum(root_b**2) - 2 * cross_trace
@@ -78,6 +80,14 @@ def _root(covariance: Float[np.ndarray, "dim dim"]) -> Float[np.ndarray, "dim di
     """A matrix R for which R R^T is the covariance."""
     variances, axes = np.linalg.eigh(np.atleast_2d(covariance))
     return axes * np.sqrt(np.maximum(variances, 0))
+
+
+def _root_of_points(points: Embeddings) -> Float[np.ndarray, "dim rank"]:
+    """With fewer points than dimensions, the centred points are themselves the smaller root."""
+    count, dim = points.shape
+    if count > dim:
+        return _root(np.cov(points, rowvar=False))
+    return (points - points.mean(0)).T / (count - 1) ** 0.5
 
 
 def _row_blocks(rows: Embeddings, *, columns: int) -> Iterator[Embeddings]:

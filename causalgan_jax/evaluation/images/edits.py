@@ -39,7 +39,7 @@ def editing(
     by_label = {name: trial.numbers for name, trial in trials.items()}
     places = real.held_out[:n]
     people = encoded(model, real.pixels[places], _labels_of(real, read, places))
-    after_one_round, after_ten_rounds = composition(model, people)
+    after_one_round, after_ten_rounds = (float(distances.mean()) for distances in composition(model, people))
     numbers = {
         "likeness": after_one_round,
         "composition_1": after_one_round,
