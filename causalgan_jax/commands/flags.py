@@ -83,7 +83,9 @@ _EDIT: Flags = _PHOTOS | {
 _AUDIT: Flags = {
     "classifier": _flag("a function from uint8 images to scores", required=True, metavar="MODULE:FUNCTION"),
     "label": _flag("the label to change, with two values unless binary", required=True, metavar="LABEL[=BEFORE,AFTER]"),
-    "by": _flag("labels whose values define subgroups", [], action="append"),
+    "by": _flag("labels, or columns of the table, whose values define subgroups", [], action="append"),
+    "target": _flag("the label or column that the classifier predicts, for error rates", metavar="NAME[=VALUE]"),
+    "paths": _flag("split the indirect change among the label's children", False, action="store_true"),
     "output": _flag("the class to audit, if the classifier has several"),
     "threshold": _flag("the score above which the decision is yes", type=float),
     "n": _flag("how many individuals to draw", 1024, type=int),

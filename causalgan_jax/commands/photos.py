@@ -27,6 +27,7 @@ class Photos(NamedTuple):
     open: Callable[[int], Image.Image]
     is_framed: bool = False  # whether they are at the model's size already
     groups: Int[np.ndarray, " n"] | None = None  # each one's patient or person, or -1
+    rows: Int[np.ndarray, " n"] | None = None  # each one's row in its table
 
     def framed(self, model: Model, row: int) -> UInt8[np.ndarray, "side side channels"]:
         """One photograph as the model sees it."""
@@ -77,7 +78,8 @@ def _with_table(model: Model, flags: SimpleNamespace) -> Iterator[Photos]:
             except (DataError, FileNotFoundError, PermissionError) as error:
                 raise DataError(f"{reader.names[at]}: {error}") from None
 
-        yield Photos(reader.names, codes[rows], opened, groups=groups_of_table(model, table, codes)[rows])
+        groups = groups_of_table(model, table, codes)
+        yield Photos(reader.names, codes[rows], opened, groups=groups[rows], rows=np.array(rows, int))
 
 
 def _held_out(workdir: str) -> Photos:
@@ -95,4 +97,4 @@ def _held_out(workdir: str) -> Photos:
     def opened(at: int) -> Image.Image:
         return sheets.picture(images.pixels[chosen[at]])
 
-    return Photos(names, dataset.codes[rows], opened, is_framed=True, groups=groups)
+    return Photos(names, dataset.codes[rows], opened, is_framed=True, groups=groups, rows=rows)

@@ -71,6 +71,11 @@ def read_dataset(
     return _labelled(source, names, conventions, weighting, known, with_images=False)
 
 
+def source_table(settings: Any, names: Sequence[str]) -> Table:
+    """The table that `config.data` gives, with the columns `names`. Its rows are those of `load_dataset`."""
+    return _source(settings, names, None).table
+
+
 def _labelled(
     source: Source,
     names: Sequence[str],

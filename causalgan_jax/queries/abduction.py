@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, UInt8
+from jaxtyping import Array, ArrayLike, UInt8
 from PIL import Image
 
 from causalgan_jax.arrays.chunks import is_traced, namespace
@@ -49,8 +49,8 @@ def encode(
         params: a model, which for photographs needs an encoder or an `abduct`.
         photos: uint8 `[n, height, width, channels]`, grey `[n, height, width]`, or a list of arrays, PIL images or
             paths of any sizes. They are framed and scaled like the training images.
-        labels: a DataFrame, or label -> one value for all or one for each. Other columns are ignored.
-            What is left out or empty is read from the photograph, or without one drawn given the rest of the row.
+        labels: a DataFrame, or label -> one value for all or one for each. What is left out or empty is read from
+            the photograph, or without one drawn given the rest of the row. Other columns are kept for `audit`.
         refine: steps of gradient descent on each z, after the encoder.
         key: a JAX key, which draws the labels' noise from its posterior. Without one, each call draws anew.
 
@@ -61,9 +61,9 @@ def encode(
     if photos is None:
         return _individuals(params, _known(params, labels, None)[0], key)
     pixels, sources = read_photos(params, photos)
-    codes, groups = _known(params, labels, len(pixels))
-    if sources is not None and groups is not None:
-        sources = sources.replace(groups=groups)
+    codes, from_table = _known(params, labels, len(pixels))
+    if sources is not None:
+        sources = sources.replace(is_given=~namespace(codes).isnan(codes), **from_table)
     return encode_pixels(params, pixels, codes, refine, key).replace(sources=sources)
 
 
@@ -82,17 +82,17 @@ def _individuals(model: Model, codes: Codes, key: Array) -> Samples:
     return Samples.of_draw(model, model.controller, drawn)
 
 
-def _known(model: Model, labels: Any, n: int | None) -> tuple[Any, Int[np.ndarray, " n"] | None]:
-    """The labels' codes, with NaN for all that is not given; and the groups of `n` photographs that have a table."""
+def _known(model: Model, labels: Any, n: int | None) -> tuple[Any, dict[str, np.ndarray]]:
+    """The labels' codes, with NaN for all that is not given; and what a table adds to `n` photographs' `Sources`."""
     if n is not None and not (hasattr(labels, "columns") or isinstance(labels, str | os.PathLike)):
         columns = [np.full(n, np.nan, np.float32)] * len(model.labels)
         for index, value in by_position(model.labels, labels).items():
             columns[index] = column_of_codes(model.labels[index], value, n)
-        return namespace(columns).stack(columns, axis=1), None
+        return namespace(columns).stack(columns, axis=1), {}
     # pandas is slow to import, and photographs alone do not need it.
     import pandas as pd
 
-    from causalgan_jax.queries.tables import codes_of_table, groups_of_table, table_for
+    from causalgan_jax.queries.tables import codes_of_table, groups_of_table, records_of_table, table_for, whole_table
 
     if labels is None:
         raise QueryError("There is nothing to encode: give photos, labels or both.")
@@ -102,9 +102,12 @@ def _known(model: Model, labels: Any, n: int | None) -> tuple[Any, Int[np.ndarra
         labels = pd.DataFrame(dict(zip(labels, cells, strict=True)))
     table = table_for(model, labels)
     codes = codes_of_table(model, table, partial=True)
-    if n not in (None, len(codes)):
+    if n is None:
+        return codes, {}
+    if n != len(codes):
         raise QueryError(f"The table has {len(codes):,} rows for {n:,} photos: give one row for each.")
-    return codes, None if n is None else groups_of_table(model, table, codes)
+    records = records_of_table(whole_table(table, labels))
+    return codes, {"groups": groups_of_table(model, table, codes), "records": records}
 
 
 def _abduct_images(model: Model, pixels: Pixels, codes: Codes, steps: int, key: Array) -> tuple[Codes, Latent]:

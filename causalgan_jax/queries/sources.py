@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from flax import struct
-from jaxtyping import Int, UInt8
+from jaxtyping import Bool, Int, UInt8
 from PIL import Image
 
 from causalgan_jax import sheets
@@ -21,6 +21,7 @@ from causalgan_jax.model import framing
 from causalgan_jax.model.definition import Model
 
 PATH_BYTES = 1024  # one width for all, so that samples can be concatenated
+RECORD_BYTES = 2048  # likewise; a wider table takes a multiple of it
 
 # Reads a photograph by its name in a data set, such as a zip. It gives None if only the model's size is kept.
 Opener = Callable[[str], Image.Image | None]
@@ -33,7 +34,9 @@ class Sources(struct.PyTreeNode):
     pixels: UInt8[Any, "n height width channels"]  # if it was given in memory and not at the model's size; padded
     sizes: Int[Any, "n 2"]  # the height and width that are its own in `pixels`
     groups: Int[Any, " n"]  # equal for the photographs of one patient or person; negative if that is not known
+    records: UInt8[Any, "n bytes"]  # its row of the table, as `records_of_table` packs it; zeros without one
     opener: Opener | None = struct.field(pytree_node=False, default=None)  # if `files` are a data set's names
+    is_given: Bool[Any, "n labels"] | None = None  # false where the model filled a label in
 
     @classmethod
     def of_files(cls, paths: Sequence[str], opener: Opener | None = None) -> "Sources":
@@ -44,7 +47,14 @@ class Sources(struct.PyTreeNode):
             if len(path) > PATH_BYTES:
                 raise QueryError(f"The path of photo {row} is longer than {PATH_BYTES:,} bytes: move the file.")
             files[row, : len(path)] = list(path)
-        return cls(files, np.zeros((n, 0, 0, 1), np.uint8), np.zeros((n, 2), np.int32), np.full(n, -1), opener)
+        return cls(
+            files=files,
+            pixels=np.zeros((n, 0, 0, 1), np.uint8),
+            sizes=np.zeros((n, 2), np.int32),
+            groups=np.full(n, -1),
+            records=np.zeros((n, RECORD_BYTES), np.uint8),
+            opener=opener,
+        )
 
     def paths(self) -> list[str]:
         return [os.fsdecode(row.tobytes().rstrip(b"\0")) for row in np.asarray(self.files)]

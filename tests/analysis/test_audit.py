@@ -10,15 +10,17 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from known_models import random_model
+from known_models import conditional_table, random_model
 from PIL import Image
 from scipy import special, stats
 
 import causalgan_jax as cg
-from causalgan_jax.analysis.audit.intervals import flip_interval, mean_estimate, regression_estimate
+from causalgan_jax.analysis.audit.intervals import mean_estimate, rate_interval, regression_estimate
+from causalgan_jax.config import from_flat
 from causalgan_jax.data.dataset import Dataset, Images
 from causalgan_jax.data.images.decoding import open_photograph
 from causalgan_jax.main import main
+from causalgan_jax.training.run_folder import RunFolder
 
 CONTROLLER = random_model("a -> b, c")
 KEY = jax.random.key(0)
@@ -192,10 +194,10 @@ def test_a_value_that_one_patient_alone_has_gives_no_observed_change_and_says_wh
 
 def test_copies_of_one_patient_do_not_narrow_the_interval_of_flips():
     flips = np.arange(100) < 30
-    once = flip_interval(flips, np.arange(100))
-    repeated = flip_interval(np.tile(flips, 5), np.arange(500) % 100)
+    once = rate_interval(flips, np.arange(100))
+    repeated = rate_interval(np.tile(flips, 5), np.arange(500) % 100)
     assert repeated == pytest.approx(once)
-    assert flip_interval(np.zeros(100, bool), np.arange(100)) == pytest.approx((0, 1 - 0.025**0.01))
+    assert rate_interval(np.zeros(100, bool), np.arange(100)) == pytest.approx((0, 1 - 0.025**0.01))
 
 
 def test_the_classifier_gets_photographs_at_their_own_sizes(tmp_path):
@@ -299,3 +301,149 @@ def test_the_command_holds_few_photographs_at_once(tmp_path, monkeypatch):
     words = f"audit --workdir=model --image_model={__name__}:Stripes --classifier=watched --label=a --image=."
     assert main(shlex.split(words)) == 0
     assert max(held) <= 1 and set(batches) == {(4, 32, 32, 1)}
+
+
+@pytest.mark.slow
+def test_the_indirect_change_is_split_by_the_first_edge_of_each_path():
+    """`a` reaches `c` directly and through `b`, and the score counts `b`, `c` and their product."""
+    controller = random_model("a -> b, a -> c, b -> c", seed=21)
+    chained = cg.with_generator(controller, Stripes(), {})
+
+    def score(b, c):
+        return b + 2 * c + 4 * b * c
+
+    def mean_score(seen_by_b, seen_by_c):
+        """Pearl's mediation formula."""
+        b_given = conditional_table(controller, "b")[:, seen_by_b]
+        c_given = conditional_table(controller, "c").reshape(2, 2, 2)[:, seen_by_c]
+        return sum(b_given[b] * c_given[c, b] * score(b, c) for b in (0, 1) for c in (0, 1))
+
+    result = cg.audit(chained, lambda x: 1.0 * score(column(x, 1) > 0, column(x, 2) > 0), "a", paths=True, n=2048)
+    expected = np.diff([mean_score(0, 0), mean_score(1, 0), mean_score(1, 1)])
+    through = result.iloc[3:]
+    assert through.index.tolist() == ["through b", "through c"] and np.abs(expected).min() > 0.3
+    np.testing.assert_array_less(np.abs(through.change - expected), through.high - through.low)
+    assert (through.high - through.low).max() < 0.3
+    assert through.change.sum() == pytest.approx(result.change["indirect"])
+    assert list(result.pairs([0])) == ["before", "direct", "through b", "after"]
+
+
+def test_an_only_child_has_the_whole_indirect_change_and_a_leaf_has_no_paths():
+    photos = cg.encode(model(), *photographs(40), key=KEY)
+    result = cg.audit(model(), lambda x: column(x, 1), "a", samples=photos, paths=True)
+    np.testing.assert_array_equal(result.loc["through b"], result.loc["indirect"])
+    assert len(cg.audit(model(), logit, "c", samples=photos, paths=True)) == 3
+
+
+def clinic(n=120):
+    """Photographs with columns beyond the graph. `ill` is `a`, except at the site `=east`, where it is the opposite."""
+    pixels, table = photographs(n)
+    rows = np.arange(n)
+    table["site"] = np.array(["Zürich", "=east", None])[rows % 3]
+    table["ill"] = np.where((table.a == 1) != (table.site == "=east"), "yes", "no")
+    table["ward"] = rows % 2 + 7
+    table["weight kg"] = np.where(rows < 20, np.nan, rows + 0.5)
+    table["findings"] = np.where(table.a == 1, "mass|nodule", "nodule")
+    return pixels, table.assign(patient_id=rows // 6, file=[f"{row}.png" for row in rows])
+
+
+def shows_a(images):
+    return column(images, 0)
+
+
+def test_subgroups_and_error_rates_come_from_any_column_and_follow_their_rows(tmp_path):
+    pixels, table = clinic()
+    table.to_csv(tmp_path / "t.csv", index=False)  # long enough for the reader to drop unused columns
+    rows = np.random.default_rng(0).permutation(120)[:90]
+    photos = cg.encode(model(), pixels, tmp_path / "t.csv", key=KEY)
+    photos = jax.jit(lambda samples: samples[rows])(cg.counterfactual(model(), photos, {"a": 1}))
+    kept = table.iloc[rows].fillna({"site": "missing"})
+    result = cg.audit(model(), shows_a, "c", samples=photos, by=["Site", "ward"], target="ill")
+    assert result.individuals.site.tolist() == kept.site.tolist() and "file" not in result.individuals
+    for (site, ward), members in kept.groupby(["site", "ward"]):
+        rates = result.rates.loc[site, ward]
+        assert rates.rate.tolist() == ([0, 0, 1] if site == "=east" else [1, 1, 0])
+        assert rates.n.tolist() == [len(members), sum(members.ill == "yes"), sum(members.ill == "no")]
+        assert rates.people["accuracy"] == members.patient_id.nunique()
+    assert "false_positive_rate" in repr(result)
+
+
+@pytest.mark.slow
+def test_a_measurement_is_split_at_quartiles_and_the_rates_count_patients():
+    pixels, table = clinic()
+    photos = cg.encode(model(), pixels, table, key=KEY)
+    result = cg.audit(model(), shows_a, "c", samples=photos, by="weight_kg", target="mass")
+    assert result.n.xs("total", level=1).tolist() == [25, 25, 25, 25, 20]
+    accuracy = cg.audit(model(), shows_a, "c", samples=photos, target={"findings": "nodule"}).rates.loc["accuracy"]
+    assert accuracy.tolist() == pytest.approx([0, 0, 1 - 0.025 ** (1 / 20), 120, 20])
+
+
+def test_a_label_that_the_model_filled_in_is_no_truth():
+    pixels, labels = photographs(40)
+    photos = cg.encode(model(), pixels, labels.assign(a=(1 - labels.a).where(labels.index < 30)).drop(columns="b"))
+    accuracy = cg.audit(model(), shows_a, "c", samples=photos, target="a").rates.loc["accuracy"]
+    assert (accuracy.rate, accuracy.n) == (0, 30)
+    with pytest.raises(cg.QueryError, match="No photograph was given a value of b"):
+        cg.audit(model(), shows_a, "c", samples=photos, target="b")
+
+
+def test_the_rates_of_drawn_people_are_those_of_their_own_images():
+    result = cg.audit(model(), shows_a, "a", by="a", target="a", n=256)
+    np.testing.assert_array_equal(result.rates.rate, [1, np.nan, 0, 1, 1, np.nan])
+    assert "generated images" in result.attrs["limits"]
+
+
+@pytest.mark.slow
+def test_photographs_with_different_tables_can_be_joined():
+    pixels, table = clinic(12)
+    parts = [cg.encode(model(), pixels, known, key=KEY) for known in (table, None)]
+    joined = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+    sizes = cg.audit(model(), shows_a, "c", samples=joined, by="ward").n.xs("total", level=1)
+    assert sizes.to_dict() == {7: 6, 8: 6, "missing": 12}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"by": "sight"}, "did you mean 'site'"),
+        ({"by": "site", "samples": None}, "photographs with their table"),
+        ({"target": "site"}, "name the one that means yes"),
+        ({"target": {"site": "Zurich"}}, "did you mean 'Zürich'"),
+        ({"target": ["a", "b"]}, "give one name"),
+        ({"target": "ill"}, "give threshold="),
+    ],
+)
+def test_subgroups_and_targets_that_cannot_work_are_named(options, words):
+    photos = cg.encode(model(), *clinic(12), key=KEY)
+    with pytest.raises(cg.QueryError, match=words):
+        cg.audit(model(), lambda images: logit(images) + 50, "a", **{"samples": photos} | options)
+
+
+def test_a_rate_among_few_patients_has_an_interval_that_covers():
+    """Five patients have 20 films each, and their own rates vary around a half."""
+    rng = np.random.default_rng(0)
+    groups = np.arange(100) // 20
+    low, high = np.transpose([rate_interval(rng.random(100) < rng.beta(2, 2, 5)[groups], groups) for _ in range(300)])
+    assert np.mean((low < 0.5) & (high > 0.5)) > 0.9
+
+
+@pytest.mark.slow
+def test_the_command_gives_rates_by_any_column(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    cg.save(model(), "model")
+    pixels, table = clinic()
+    for name, photo in zip(table.file, pixels, strict=True):
+        Image.fromarray(photo[..., 0]).save(name)
+    table.to_csv("t.csv", index=False)
+    images = Images(pixels[::-1], np.arange(120)[::-1], np.arange(120) < 50, "")
+    dataset = Dataset(CONTROLLER.labels, np.float32(table[list(CONTROLLER.graph.names)]), images, "", {})
+    monkeypatch.setattr("causalgan_jax.pipeline.run_dataset", lambda _: dataset)
+    monkeypatch.setattr(RunFolder, "config", lambda _: from_flat({"data.labels": "t.csv"}))
+    words = f"audit --workdir=model --image_model={__name__}:Stripes --classifier={__name__}:shows_a --label=a --n=40"
+    for out, flags in enumerate(("--image=. --table=t.csv --target=ill", "--held_out --target=ill=yes")):
+        assert main(shlex.split(f"{words} {flags} --by=site --paths --out=found{out}")) == 0
+        rates = pd.read_csv(f"found{out}/rates.csv").query("measure == 'accuracy'")
+        assert dict(zip(rates.site, rates.rate, strict=True)) == {"'=east": 0, "Zürich": 1, "missing": 1}
+        assert "through b" in pd.read_csv(f"found{out}/audit.csv").path.tolist()
+    assert main(shlex.split(f"{words} --held_out --by=sight")) == 1 and "'site'" in capsys.readouterr().err

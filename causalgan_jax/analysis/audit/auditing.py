@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,9 +11,10 @@ import pandas as pd
 from jaxtyping import Array
 
 from causalgan_jax.analysis.audit.classifying import Classifier, classify_worlds
-from causalgan_jax.analysis.audit.heads import Reading, read_outputs
-from causalgan_jax.analysis.audit.summary import summarise
-from causalgan_jax.analysis.audit.worlds import WORLDS, Rows, Worlds
+from causalgan_jax.analysis.audit.heads import Reading, is_never_given, read_outputs, require_finite
+from causalgan_jax.analysis.audit.subgroups import Truth, subgroups_of, truth_of
+from causalgan_jax.analysis.audit.summary import error_rates, summarise
+from causalgan_jax.analysis.audit.worlds import Rows, Worlds
 from causalgan_jax.errors import QueryError, warn
 from causalgan_jax.labels.kinds import Label
 from causalgan_jax.labels.names import position
@@ -28,9 +29,10 @@ MIN_SEEN = 0.5  # with fewer edits seen, the pairs cannot clear a classifier
 
 
 class Audit(pd.DataFrame):
-    """The table that `audit` returns, with `individuals` and `pairs` behind it."""
+    """The table that `audit` returns, with `individuals`, `rates` and `pairs` behind it."""
 
     individuals: pd.DataFrame = None
+    rates: pd.DataFrame | None = None
     _worlds: Any = None
 
     def pairs(self, rows: Any = None) -> dict[str, Samples]:
@@ -41,7 +43,8 @@ class Audit(pd.DataFrame):
         return self._worlds.draw(np.atleast_1d(np.arange(len(self.individuals))[rows]))
 
     def __repr__(self) -> str:
-        return self.to_string(float_format="{:.3g}".format)
+        tables = [self] if self.rates is None else [self, self.rates]
+        return "\n\n".join(table.to_string(float_format="{:.3g}".format) for table in tables)
 
 
 def audit(
@@ -53,6 +56,8 @@ def audit(
     samples: Samples | None = None,
     groups: Any = None,
     by: str | Sequence[str] = (),
+    target: str | Mapping[str, Any] | None = None,
+    paths: bool = False,
     output: int | str | None = None,
     n: int = 1024,
     threshold: float | None = None,
@@ -76,7 +81,13 @@ def audit(
         samples: the individuals. Encoded photographs reach the classifier at their own size. By default `n` are drawn.
         groups: for each of the `samples` its patient or person, by which the intervals are clustered. By default
             these are found as in training, in the table or the paths that `encode` was given.
-        by: labels whose factual values define subgroups. A continuous one is split at its quartiles.
+        by: labels, or columns of the table that `encode` was given, whose factual values define subgroups.
+            A measurement is split at its quartiles.
+        target: the label or column that the classifier predicts, for error rates. Unless its values mean yes and no,
+            name the one that means yes: `{"view": "AP"}`.
+        paths: adds a row `through LABEL` for each child of the label. The children respond one after another, in
+            the graph's order, and a row is the further change from that child and all that it causes.
+            These changes add up to `indirect`.
         output: the class to audit: its column, or its value if the classifier returns classes. By default the
             second of two.
         n: how many to draw.
@@ -89,32 +100,44 @@ def audit(
         `observed` is the change estimated from the unedited ones, and the generator's `error` is `change` less that.
         Those three have 95% intervals too, such as `flipped_low` to `flipped_high`.
         Its `individuals` has everyone's labels, scores and decisions, and `grid(result.pairs())` shows their images.
+        With a `target`, its `rates` has each subgroup's `accuracy`, `true_positive_rate` and `false_positive_rate`
+        on the unedited images, with 95% intervals.
         `attrs["limits"]` says, and the log shows, how the outputs were read and how far the generator limits this.
     """
     if params.image_model is None or (samples is not None and getattr(samples, "images", None) is None):
         raise QueryError("An audit needs images: give a model with a generator, and samples that have them.")
-    if threshold is not None and not np.isfinite(threshold):
-        raise QueryError(f"threshold={threshold} cannot work: give a finite number.")
+    require_finite(threshold)
     if key is None:
         key = jax.random.key(0)
     index = position(label, params.graph.names)
     values = _two_values(params.labels[index], values)
     people = sample(params, n=n, key=key, images=False) if samples is None else samples
     groups = _checked_groups(people, groups)
-    subgroups = _subgroups(people, [by] if isinstance(by, str) else by)
-    worlds = Worlds.of(params, people, index, values, key)
+    subgroups = subgroups_of(params, people, [by] if isinstance(by, str) else by)
+    truth = None if target is None else truth_of(params, people, target)
+    worlds = Worlds.of(params, people, index, values, key, by_child=paths)
 
-    outputs, edits_seen = classify_worlds(worlds, classifier, output)
-    reading = read_outputs(np.stack(list(outputs.values())), output, threshold)
-    scores = dict(zip(outputs, reading.scores, strict=True))
-    summarise_rows = functools.partial(summarise, worlds, reading, scores.get("real"), groups)
+    outputs, edits_seen = classify_worlds(worlds, classifier, output, with_factual=truth is not None)
+    sets = list(outputs)
+    stacked = np.stack(list(outputs.values()))
+    if is_never_given(stacked, output):
+        raise QueryError(f"The classifier never gave the class {output!r}: check output=.")
+    reading = read_outputs(stacked, output, threshold)
+    scores = dict(zip(sets, reading.scores, strict=True))
+    summarise_rows = functools.partial(summarise, worlds, sets, reading, groups)
     result = Audit(_for_each_subgroup(summarise_rows, subgroups, len(people)))
     result._worlds = worlds
-    result.individuals = _individuals(people, reading)
+    result.individuals = _individuals(people, subgroups, truth, sets, reading)
+    if truth is not None:
+        decisions = reading.require_decisions()[sets.index("factual")]
+        rates_of_rows = functools.partial(error_rates, truth, decisions, groups)
+        result.rates = _for_each_subgroup(rates_of_rows, subgroups, len(people))
 
     name = params.labels[index].name
     spill = float(np.mean(scores["spill"] - scores["before"])) if "spill" in scores else math.nan
     limits = _limits(name, reading, spill, edits_seen, result, groups)
+    if truth is not None:
+        limits += f" {_limits_of_rates(people, truth)}"
     result.attrs = {"threshold": reading.threshold, "spill": spill, "edits_seen": edits_seen, "limits": limits}
     LOG.info(limits)
     if edits_seen is not None and edits_seen < MIN_SEEN and "error" not in result:
@@ -154,19 +177,6 @@ def _groups_of(people: Samples) -> People:
     return np.where(groups < 0, -1 - rows, groups)
 
 
-def _subgroups(people: Samples, names: Sequence[str]) -> list[pd.Series]:
-    """For each of the named labels, everyone's value or quartile."""
-    table = people.to_dataframe()
-    columns = []
-    for name in names:
-        label = people.schema[position(name, list(table))]
-        column = table[label.name]
-        if not label.discrete and column.nunique() > 4:
-            column = pd.qcut(column, 4, duplicates="drop")
-        columns.append(column)
-    return columns
-
-
 def _for_each_subgroup(table_of: Callable[[Rows], pd.DataFrame], subgroups: list[pd.Series], n: int) -> pd.DataFrame:
     """The subgroups' tables, one below the other. Without subgroups, the table of all `n` individuals."""
     if not subgroups:
@@ -177,14 +187,31 @@ def _for_each_subgroup(table_of: Callable[[Rows], pd.DataFrame], subgroups: list
     return pd.concat(tables, names=[*names, None])
 
 
-def _individuals(people: Samples, reading: Reading) -> pd.DataFrame:
+def _individuals(
+    people: Samples, subgroups: list[pd.Series], truth: Truth | None, sets: Sequence[str], reading: Reading
+) -> pd.DataFrame:
+    """Of the table's other columns, only those that the audit used are shown."""
     table = people.to_record(factual=False)
-    for place, world in enumerate(WORLDS):
-        table[f"score_{world}"] = reading.scores[place]
+    shown = [name for name in sets if name != "spill" and (name != "factual" or truth is not None)]
+    for name in shown:
+        table[f"score_{name}"] = reading.scores[sets.index(name)]
     if reading.decisions is not None:
-        for place, world in enumerate(WORLDS):
-            table[f"decision_{world}"] = reading.decisions[place]
+        for name in shown:
+            table[f"decision_{name}"] = reading.decisions[sets.index(name)]
+    label_names = {label.name for label in people.schema}
+    added = [column for column in subgroups if column.name not in label_names]
+    if truth is not None:
+        added.append(pd.Series(truth, name="truth"))
+    for column in added:
+        table[f"{column.name}_column" if column.name in table else column.name] = column
     return table
+
+
+def _limits_of_rates(people: Samples, truth: Truth) -> str:
+    if people.origin is None:
+        return "The error `rates` are those on generated images, which may not show their labels: audit photographs."
+    known = np.count_nonzero(~np.isnan(truth))
+    return f"The error `rates` are those on the {known:,} of {len(truth):,} unedited photographs whose target is known."
 
 
 def _limits(name: str, reading: Reading, spill: float, seen: float | None, table: pd.DataFrame, groups: People) -> str:

@@ -11,6 +11,7 @@ from PIL import Image
 from causalgan_jax.analysis.audit.heads import checked_outputs
 from causalgan_jax.analysis.audit.worlds import Worlds
 from causalgan_jax.model.definition import Model
+from causalgan_jax.queries import rendering
 from causalgan_jax.queries.samples import Samples
 
 BLOCK = 256  # images that the classifier gets at once, at the model's size
@@ -23,11 +24,13 @@ Classifier = Callable[[np.ndarray], Any]
 Outputs = Float[np.ndarray, "n outputs"]
 
 
-def classify_worlds(worlds: Worlds, classifier: Classifier, output: Any) -> tuple[dict[str, Outputs], float | None]:
+def classify_worlds(
+    worlds: Worlds, classifier: Classifier, output: Any, *, with_factual: bool
+) -> tuple[dict[str, Outputs], float | None]:
     """The classifier's outputs on each set of images, and the fraction of edits that the image model sees.
 
-    The sets are the three worlds, in their order, and then up to two more. `spill` has only the faint changes that the
-    generator makes away from the label's own place. `real` has the unedited photographs.
+    The sets are the worlds, and up to two more. `spill` has only the faint changes that the generator makes away from
+    the label's own place. `factual` has the unedited photographs or, `with_factual`, the drawn people as they are.
     """
     n = len(worlds.people)
     blocks: list[dict[str, Outputs]] = []
@@ -41,10 +44,13 @@ def classify_worlds(worlds: Worlds, classifier: Classifier, output: Any) -> tupl
         if is_spill.mean() >= MIN_SPILL_AREA:
             images["spill"] = np.where(is_spill, images["direct"], images["before"])
         if before.origin is not None:
-            images["real"] = np.asarray(before.origin.photos)
+            images["factual"] = np.asarray(before.origin.photos)
+        elif with_factual:
+            codes = np.asarray(worlds.people.codes)[rows]
+            images["factual"] = np.asarray(rendering.draw_images(worlds.model, before.image_noise, codes))
         block = {}
         for name, pixels in images.items():
-            block[name] = _classify(worlds.model, before.replace(images=pixels), classifier, output)
+            block[name] = classify(worlds.model, before.replace(images=pixels), classifier, output)
         blocks.append(block)
     outputs = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     return outputs, edits_seen
@@ -55,7 +61,8 @@ def _spill_mask(before: np.ndarray, after: np.ndarray) -> Bool[np.ndarray, "1 si
     return change < SPILL_FRACTION * change.max()
 
 
-def _classify(model: Model, samples: Samples, classifier: Classifier, output: Any) -> Outputs:
+def classify(model: Model, samples: Samples, classifier: Classifier, output: Any) -> Outputs:
+    """The outputs for the samples' images. Edits of photographs are first carried onto those, at their own size."""
     batches: Iterable[np.ndarray]
     if samples.sources is not None and samples.origin is not None:
         photos = samples.sources.edited(model, np.asarray(samples.origin.photos), np.asarray(samples.images))

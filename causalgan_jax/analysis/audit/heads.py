@@ -22,6 +22,11 @@ class Reading(NamedTuple):
     threshold: float | None
     largest_change: float = np.inf  # that a score allows
 
+    def require_decisions(self) -> Bool[np.ndarray, "*n"]:
+        if self.decisions is None:
+            raise QueryError("The classifier's scores imply no decision: give threshold=, such as 0 for logits.")
+        return self.decisions
+
 
 def checked_outputs(result: Any, n: int, output: Any) -> Float[np.ndarray, "n outputs"]:
     """What the classifier returned for `n` images. Predicted classes become 1 for the class `output`, and else 0."""
@@ -60,11 +65,19 @@ def _is_class(classes: np.ndarray, wanted: Any) -> Bool[np.ndarray, "n 1"]:
     return classes.astype(str) == str(wanted)
 
 
+def require_finite(threshold: float | None) -> None:
+    if threshold is not None and not np.isfinite(threshold):
+        raise QueryError(f"threshold={threshold} cannot work: give a finite number.")
+
+
+def is_never_given(outputs: Float[np.ndarray, "*n outputs"], output: Any) -> bool:
+    """Whether the classifier predicts classes, and none was `output`. That may be a typing error."""
+    return outputs.shape[-1] == 1 and output is not None and not outputs.any()
+
+
 def read_outputs(outputs: Float[np.ndarray, "*n outputs"], output: Any, threshold: float | None) -> Reading:
     """The kind of head is recognised from all outputs together. With a `threshold`, they are taken as they are."""
     count = outputs.shape[-1]
-    if count == 1 and output is not None and not outputs.any():
-        raise QueryError(f"The classifier never gave the class {output!r}: check output=.")
     column = count - 1 if output is None or count == 1 else output
     scores = outputs[..., column]
     if threshold is not None:

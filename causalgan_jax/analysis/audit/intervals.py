@@ -51,14 +51,17 @@ def regression_estimate(design: Design, scores: Values, changes: Design, groups:
     return estimate._replace(influence=estimate.influence + (predicted - predicted.mean()) / len(scores))
 
 
-def flip_interval(flips: Bool[np.ndarray, " n"], groups: People) -> tuple[float, float]:
+def rate_interval(events: Bool[np.ndarray, " n"], groups: People) -> tuple[float, float]:
     """The Clopper-Pearson interval at the effective sample size (Korn and Graubard, 1998)."""
-    rate = flips.mean()
-    variance = np.square(np.bincount(groups, flips - rate)).sum() / len(flips) ** 2
+    rate = events.mean()
+    variance = np.square(np.bincount(groups, events - rate)).sum() / len(events) ** 2
+    people = effective_size(np.bincount(groups))
     # Without any variance, nothing shows that a group's members differ, so each group counts as one.
-    n = effective_size(np.bincount(groups))
+    n = people
     if variance > 1e-20:
-        n = min(rate * (1 - rate) / variance, len(flips))
+        n = min(rate * (1 - rate) / variance, len(events))
+    if n > people:  # the variance is itself an estimate, from so many people
+        n = max(people, n * (stats.t.ppf(0.975, max(n - 1, 1)) / stats.t.ppf(0.975, max(people - 1, 1))) ** 2)
     low = stats.beta.ppf(0.025, n * rate, n * (1 - rate) + 1) if rate > 0 else 0
     high = stats.beta.ppf(0.975, n * rate + 1, n * (1 - rate)) if rate < 1 else 1
     return low, high

@@ -1,7 +1,8 @@
-"""The individuals of an audit, in the three worlds that it compares."""
+"""The individuals of an audit, in the worlds that it compares."""
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,31 +18,52 @@ from causalgan_jax.queries.keys import split_key
 from causalgan_jax.queries.samples import Samples
 from causalgan_jax.stage import Tree
 
-# In the world `direct`, the audited label has its second value, and all other labels are as they were `before`.
-WORLDS = ("before", "direct", "after")
-
 Rows = Int[np.ndarray, " n"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Worlds:
-    """The individuals, and their labels in each of `WORLDS`. Images are drawn when they are asked for."""
+    """The individuals, and their labels in each world. Images are drawn when they are asked for.
+
+    The worlds lead from `before` to `after`. In `direct`, only the audited label has changed. In `through CHILD`,
+    that child and those before it in the graph's order have responded too, and so has all that they cause.
+    """
 
     model: Model
     people: Samples
     index: int  # of the audited label
-    codes: Float[np.ndarray, "worlds n labels"]
+    codes: dict[str, Float[np.ndarray, "n labels"]]  # by world
+    paths: dict[str, tuple[str, str]]  # each row of the audit, and the two worlds that it compares
     key: Array
 
     @classmethod
-    def of(cls, model: Model, people: Samples, index: int, values: Sequence[Any], key: Array) -> "Worlds":
+    def of(
+        cls, model: Model, people: Samples, index: int, values: Sequence[Any], key: Array, *, by_child: bool
+    ) -> "Worlds":
         """`values` are the audited label's, before and after."""
         name = model.graph.names[index]
         labels_only = people.replace(images=None)
-        before, after = (np.asarray(counterfactual(model, labels_only, {name: value}).codes) for value in values)
-        direct = before.copy()
-        direct[:, index] = after[:, index]
-        return cls(model, people, index, np.stack([before, direct, after]), key)
+        before, after = (counterfactual(model, labels_only, {name: value}) for value in values)
+
+        def with_value_after(samples: Samples) -> Float[np.ndarray, "n labels"]:
+            codes = np.array(samples.codes)
+            codes[:, index] = np.asarray(after.codes)[:, index]
+            return codes
+
+        codes = {"before": np.asarray(before.codes), "direct": with_value_after(before)}
+        children = [effect for cause, effect in model.graph.edges() if cause == name and by_child]
+        do = {name: values[0]}
+        for child in children[:-1]:  # once the last has responded, the world is `after`
+            # No later child is a cause of this one, so it already has the value that it has `after`.
+            column = model.graph.names.index(child)
+            do[child] = model.labels[column].values(np.asarray(after.codes)[:, column])
+            codes[f"through {child}"] = with_value_after(counterfactual(model, labels_only, do))
+        codes["after"] = np.asarray(after.codes)
+
+        paths = {"total": ("before", "after"), "direct": ("before", "direct"), "indirect": ("direct", "after")}
+        steps = itertools.pairwise(list(codes)[1:])
+        paths |= {f"through {child}": step for child, step in zip(children, steps, strict=False)}
+        return cls(model, people, index, codes, paths, key)
 
     def draw(self, rows: Rows) -> dict[str, Samples]:
         """These individuals in each world, with their images."""
@@ -50,10 +72,10 @@ class Worlds:
         if latent is None:
             latent = rendering.draw_latents(self.model, split_key(self.key).images, rows)
         drawn = {}
-        for world, codes in zip(WORLDS, self.codes[:, rows], strict=True):
+        for world, codes in self.codes.items():
             # All go through the model, even with unchanged labels, so that a pair differs by the labels alone.
-            images = rendering.draw_images(self.model, latent, codes, people.origin)
-            drawn[world] = people.replace(codes=codes, image_noise=latent, images=images)
+            images = rendering.draw_images(self.model, latent, codes[rows], people.origin)
+            drawn[world] = people.replace(codes=codes[rows], image_noise=latent, images=images)
         return drawn
 
     def edits_seen(self, before: Samples, after: Samples) -> float | None:

@@ -170,7 +170,7 @@ def _infer_kind(column: Column) -> str:
     _refuse_words(column)
     if not all(map(float.is_integer, numbers)):
         return Continuous.kind
-    if _names_classes(column.name) and len(numbers) <= MAX_CATEGORIES:
+    if names_classes(column.name) and len(numbers) <= MAX_CATEGORIES:
         return Categorical.kind
     known = [number for number in numbers if not looks_unknown(number)]
     if len(numbers) <= MAX_INFERRED_NUMBER_CATEGORIES and not are_measured(known):
@@ -178,7 +178,7 @@ def _infer_kind(column: Column) -> str:
     return Count.kind if all(map(_is_count, numbers)) else Continuous.kind
 
 
-def _names_classes(name: str) -> bool:
+def names_classes(name: str) -> bool:
     return not name[-1].isdigit() and bool(_CLASS_NAME.fullmatch("_".join(words_in(name))))
 
 
