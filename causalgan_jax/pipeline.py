@@ -40,7 +40,7 @@ from causalgan_jax.training.cluster import join_cluster
 from causalgan_jax.training.fine_tuning import sources_in
 from causalgan_jax.training.loop import Loop
 from causalgan_jax.training.plan import Plan, default_judge_steps, network_and_recipe
-from causalgan_jax.training.progress import say
+from causalgan_jax.training.progress import Callback, say
 from causalgan_jax.training.run_folder import RunFolder
 
 
@@ -50,6 +50,7 @@ def train(
     *,
     labels: pd.DataFrame | None = None,
     images: np.ndarray | None = None,
+    callback: Callback | None = None,
 ) -> Model:
     """Trains the controller, the GAN and the encoder, or resumes the run that the folder holds.
 
@@ -58,6 +59,8 @@ def train(
         workdir: the run folder, local or on `gs://`.
         labels: a table with a column for each label, in place of the one that `config.data` names.
         images: uint8 `[rows, height, width, channels]`, one for each row of `labels`.
+        callback: called as `callback(stage, step, metrics)` every `log_every` steps, on the first host, with a dict of
+            floats. An error in it is reported, and training goes on.
 
     Returns:
         The model, which `load(workdir)` also gives.
@@ -65,12 +68,14 @@ def train(
     Raises:
         CausalGanError: if the settings, the graph, the data or the folder cannot be used.
     """
+    if callback is not None and not callable(callback):
+        raise ConfigError(f"callback={callback!r} cannot be called: give a function of (stage, step, metrics).")
     config = validated(config)
     graph = read_graph(config.graph)
     join_cluster()
     run = RunFolder(workdir)
     config = configured(config, graph, run, labels)
-    loop = Loop(config.seed, config.checkpoint_every, config.log_every, run.logs, config.profile)
+    loop = Loop(config.seed, config.checkpoint_every, config.log_every, run.logs, config.profile, callback)
     with loop.stop.listening(), devices.explained_failures("Training", "lower gan.batch_size, gan.width or data.size"):
         dataset = prepare(config, graph, labels, images, run)
         with run.claimed(config, graph, dataset):

@@ -25,7 +25,7 @@ from causalgan_jax.stage import Stage, Tree
 from causalgan_jax.training import devices
 from causalgan_jax.training.checkpoints import Checkpoints
 from causalgan_jax.training.feed import Feed, prefetch
-from causalgan_jax.training.progress import Progress
+from causalgan_jax.training.progress import Callback, Progress
 
 PROFILED_CALL = 2  # the first compiles, and the second warms up
 SAVE_FAILED = 255  # sent to the other hosts in place of a signal's number, so that all stop at the same step
@@ -92,6 +92,7 @@ class Loop:
     log_every: int
     logs: epath.Path | None = None
     profile: bool = False
+    callback: Callback | None = None
     stop: StopSignal = dataclasses.field(default_factory=StopSignal)
 
     def run(self, job: Job) -> tuple[Tree, int]:
@@ -103,7 +104,7 @@ class Loop:
             if step >= job.steps:
                 return state, step
             call = self.parallel(job)
-            progress = Progress(job.name, self.logs, step, job.steps, self.log_every)
+            progress = Progress(job.name, self.logs, step, job.steps, self.log_every, self.callback)
             with progress, self.stop.deferred(job.name), _Saver(job, progress) as saver:
                 state, step, received = self._train(job, call, progress, saver, devices.replicated(state), step)
                 devices.on_first_host(lambda: saver.start(state, step))

@@ -6,6 +6,7 @@ import io
 import math
 import sys
 import tempfile
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -14,11 +15,13 @@ import pandas as pd
 from etils import epath
 from tqdm import tqdm
 
-from causalgan_jax.errors import warn
+from causalgan_jax.errors import first_line, warn
 from causalgan_jax.files.paths import as_path, files_below, is_remote
 from causalgan_jax.files.whole import write_whole
 from causalgan_jax.log import LOG
 from causalgan_jax.training import devices
+
+Callback = Callable[[str, int, dict[str, float]], object]  # the user's own: stage, step, metrics
 
 
 def say(message: str) -> None:
@@ -46,12 +49,22 @@ def read_history(logs: epath.Path, name: str) -> pd.DataFrame:
 class Progress(contextlib.ExitStack):
     """One stage's bar and logs. Only the first host shows or writes anything."""
 
-    def __init__(self, name: str, logs: epath.Path | None, first: int, total: int, log_every: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        logs: epath.Path | None,
+        first: int,
+        total: int,
+        log_every: int,
+        callback: Callback | None = None,
+    ) -> None:
         super().__init__()
         self._name = name
         self._total = total
         self._log_every = log_every
         self._logs = logs if devices.is_first_host() else None
+        self._tracker = callback if devices.is_first_host() else None
+        self._tracker_has_failed = False
         self._step = self._logged = first
         self._sums: dict[str, float] = {}
         self._history: list[Any] = []
@@ -78,6 +91,7 @@ class Progress(contextlib.ExitStack):
             if self._logs is not None:
                 for name, value in means.items():
                     self._writer.add_scalar(f"{self._name}/{name}", value, self._step)
+            self._track(means)
         if self._bar is None:  # the first call compiles, so its time says nothing about the rest
             self._bar = self.enter_context(_bar(self._name, self._step, self._total))
         else:
@@ -93,6 +107,21 @@ class Progress(contextlib.ExitStack):
             write_whole(self._logs / f"{self._name}.csv", pd.DataFrame(history).to_csv(index=False).encode())
             self._writer.flush()
             self._upload()
+
+    def _track(self, metrics: dict[str, float]) -> None:
+        """A tracker's outage must not end the training, so it is called again at the next log."""
+        if self._tracker is None:
+            return
+        try:
+            self._tracker(self._name, int(self._step), metrics)
+        except Exception as error:
+            if not self._tracker_has_failed:
+                # It is logged, since a filter could turn a warning into an error.
+                LOG.warning(
+                    f"The callback raised {type(error).__name__} at step {self._step:,} of the {self._name} stage "
+                    f"({first_line(error)}): training goes on, and the metrics are in the run's logs."
+                )
+            self._tracker_has_failed = True
 
     def _upload(self) -> None:
         if self._logs is not None and is_remote(self._logs):

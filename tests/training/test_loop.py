@@ -1,6 +1,7 @@
 """The loop, on a stage whose result is known."""
 
 import dataclasses
+import shutil
 import signal
 import sys
 import threading
@@ -64,6 +65,46 @@ def test_tensorboard_can_read_the_metrics(tmp_path):
         event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
         values += [(event.step, value.tag, value.simple_value) for value in event.summary.value]
     assert values == [(3, "sum/step_number", 1), (6, "sum/step_number", 4)]
+
+
+def test_a_callback_gets_the_logged_means_as_floats_and_on_the_first_host_only(tmp_path, monkeypatch):
+    calls = []
+    loop(tmp_path, callback=lambda *call: calls.append(call)).run(summing_job(tmp_path, 7))
+    assert calls == [("sum", step, {"step_number": mean}) for step, mean in ((3, 1), (6, 4), (7, 6))]
+    assert {(type(step), type(metrics["step_number"])) for _, step, metrics in calls} == {(int, float)}
+    monkeypatch.setattr(devices, "is_first_host", lambda: False)
+    with Progress("sum", None, 0, 3, 3, lambda *call: calls.append(call)) as elsewhere:
+        elsewhere.add(3, {"step_number": 3.0})
+    assert len(calls) == 3
+
+
+def test_a_failing_callback_is_reported_once_and_loses_nothing(tmp_path, capsys):
+    steps = []
+
+    def log(stage, step, metrics):
+        steps.append(step)
+        metrics.clear()
+        raise ConnectionError("the tracker is down")
+
+    assert loop(tmp_path, callback=log).run(summing_job(tmp_path, 6)) == ({"total": 2 * 66}, 6)
+    assert steps == [3, 6] and capsys.readouterr().err.count("the tracker is down") == 1
+    assert read_history(epath.Path(tmp_path / "logs"), "sum").step_number.tolist() == [1, 4]
+
+
+def test_a_callback_that_is_no_function_is_refused_before_training(config, tmp_path):
+    with pytest.raises(cg.ConfigError, match="give a function"):
+        cg.train(config, tmp_path / "run", callback="wandb")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_train_passes_its_stages_to_the_callback(config, tiny_run, tmp_path):
+    run, calls = shutil.copytree(tiny_run, tmp_path / "run"), []
+    config.gan.steps = 8
+    cg.train(config, run, callback=lambda *call: calls.append(call))
+    stage, step, metrics = calls[0]
+    assert stage == "gan" and step == 8
+    assert {"step": 8, **metrics} == pytest.approx(read_history(run / "logs", "gan").iloc[-1].to_dict())
 
 
 def test_nothing_compiles_after_the_first_step(tmp_path, compilations, monkeypatch):
