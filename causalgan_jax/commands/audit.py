@@ -17,7 +17,8 @@ from causalgan_jax.files.pictures import write_picture
 from causalgan_jax.log import LOG
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.abduction import encode_pixels
-from causalgan_jax.queries.samples import Samples, grid
+from causalgan_jax.queries.grids import grid
+from causalgan_jax.queries.samples import Samples
 from causalgan_jax.queries.sources import Sources
 
 

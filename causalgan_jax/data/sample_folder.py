@@ -17,14 +17,23 @@ from causalgan_jax.labels.names import canonical
 ON_SHEET = 256
 
 
-def write_samples(out: epath.Path, table: pd.DataFrame, blocks: Iterable[np.ndarray] | None, caption: str = "") -> None:
-    """`blocks` gives the rows' images, any number at a time. After a failure the folder is empty again."""
+def write_samples(
+    out: epath.Path,
+    table: pd.DataFrame,
+    blocks: Iterable[np.ndarray] | None,
+    caption: str = "",
+    on_sheet: np.ndarray | None = None,
+) -> None:
+    """`blocks` gives the rows' images, any number at a time. After a failure the folder is empty again.
+
+    The sheet shows the first block, or else the images `on_sheet`.
+    """
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise RunError(f"{out} is not empty: choose a new folder, so that nothing is overwritten or mixed up.")
     out.mkdir(parents=True, exist_ok=True)
     try:
         if blocks is not None:
-            table = _with_images(out, table, blocks, caption)
+            table = _with_images(out, table, blocks, caption, on_sheet)
         write_table(table, out / "labels.csv")
     except BaseException:
         if (out / "images").exists():
@@ -34,7 +43,9 @@ def write_samples(out: epath.Path, table: pd.DataFrame, blocks: Iterable[np.ndar
         raise
 
 
-def _with_images(out: epath.Path, table: pd.DataFrame, blocks: Iterable[np.ndarray], caption: str) -> pd.DataFrame:
+def _with_images(
+    out: epath.Path, table: pd.DataFrame, blocks: Iterable[np.ndarray], caption: str, on_sheet: np.ndarray | None
+) -> pd.DataFrame:
     """Writes the images, and returns the table with a column of their files."""
     names = [f"{number:06}.png" for number in range(len(table))]
     (out / "images").mkdir()
@@ -42,7 +53,8 @@ def _with_images(out: epath.Path, table: pd.DataFrame, blocks: Iterable[np.ndarr
     with ThreadPoolExecutor() as pool, tqdm(total=len(table), unit="image", delay=2, disable=None) as bar:
         for number, images in enumerate(blocks):
             if number == 0 and len(images):
-                (out / "sheet.png").write_bytes(sheets.png(sheets.grid(images[:ON_SHEET], caption)))
+                shown = images if on_sheet is None else on_sheet
+                (out / "sheet.png").write_bytes(sheets.png(sheets.grid(shown[:ON_SHEET], caption)))
             list(pool.map(_write_image, images, paths))
             bar.update(len(images))
     (out / "images" / "metadata.jsonl").write_text(_metadata(table, names))

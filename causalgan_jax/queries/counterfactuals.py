@@ -31,6 +31,7 @@ from causalgan_jax.queries import checks, rendering
 from causalgan_jax.queries.functions import CodeFunction
 from causalgan_jax.queries.interventions import Intervention, Names
 from causalgan_jax.queries.keys import fresh_key, split_key
+from causalgan_jax.queries.masks import with_region
 from causalgan_jax.queries.samples import Samples
 from causalgan_jax.queries.values import column_of_codes
 from causalgan_jax.stage import Tree
@@ -57,7 +58,14 @@ class _Replay(NamedTuple):
 
 
 def counterfactual(
-    params: Model, samples: Samples, do: Assignment, *, cut: Names = (), hold: Names = (), key: Array | None = None
+    params: Model,
+    samples: Samples,
+    do: Assignment,
+    *,
+    cut: Names = (),
+    hold: Names = (),
+    keep: Any = None,
+    key: Array | None = None,
 ) -> Samples:
     """The same individuals, had the labels in `do` been set.
 
@@ -73,6 +81,9 @@ def counterfactual(
         do: label -> one value for all, an array with one for each, a distribution, or a function of its natural value.
         cut: edges such as `"Male -> Bald"`. The effect sees an independent draw of that cause.
         hold: labels that keep the values that they have, which leaves a direct effect.
+        keep: a mask of pixels that stay exactly as they are, here and in further counterfactuals. It is an array,
+            a PIL image or a path, at the model's size or the photograph's own, and what is not 0 is kept. Give one
+            for all, or a list with one for each.
         key: a JAX key, which only a distribution and `cut` use. Without one, each call draws anew.
 
     Returns:
@@ -86,6 +97,8 @@ def counterfactual(
     checks.require_unconfounded(params.graph, moved, "A counterfactual")
     if intervention.distributions or intervention.cut:
         key = fresh_key(key)
+    if keep is not None:
+        samples = with_region(params, samples, keep)
     result = replayed(params, samples, intervention, key)
     check_counterfactual(params, samples, result, intervention, moved, refuse=False)
     return result

@@ -17,6 +17,7 @@ from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels.kinds import Binary, Label
 from causalgan_jax.labels.names import canonical
 from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.regions import restored
 from causalgan_jax.queries.samples import Origin, Samples
 from causalgan_jax.queries.values import column_of_codes
 from causalgan_jax.stage import Tree, keys_for
@@ -101,7 +102,8 @@ def with_labels(model: Model, samples: Samples, codes: Codes) -> Samples:
         return samples.replace(codes=codes)
     # Unchanged rows are copied, since another device or an enclosing jit may round differently.
     same = (codes == samples.codes)[:, model.image_columns].all(1)[:, None, None, None]
-    images = jnp.where(same, samples.images, draw_images(model, samples.image_noise, codes, samples.origin))
+    drawn = draw_images(model, samples.image_noise, codes, samples.origin)
+    images = jnp.where(same, samples.images, restored(drawn, samples.kept))
     return samples.replace(codes=codes, images=images)
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import html
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -19,10 +19,12 @@ from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.controller.model.rewiring import Edge
 from causalgan_jax.controller.model.sampling import Draw
 from causalgan_jax.errors import QueryError
+from causalgan_jax.files.animations import write_animation
 from causalgan_jax.files.paths import PathLike, as_path
 from causalgan_jax.labels.kinds import Label
 from causalgan_jax.labels.names import canonical, position
 from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.regions import Region
 from causalgan_jax.queries.sources import Sources
 from causalgan_jax.queries.values import values_of
 
@@ -82,6 +84,7 @@ class Samples(struct.PyTreeNode):
     images: UInt8[Array, "n side side channels"] | None = None
     origin: Origin | None = None
     sources: Sources | None = None
+    kept: tuple[Region, ...] = ()  # one for each counterfactual that was given a mask
     hidden: Float[Array, "n hidden"] | None = None  # hidden causes, then what the effect of each cut edge saw
     cut: tuple[Edge, ...] = struct.field(pytree_node=False, default=())
     functions: tuple[tuple[int, Any], ...] = struct.field(pytree_node=False, default=())  # those in force, by label
@@ -144,19 +147,40 @@ class Samples(struct.PyTreeNode):
         """Writes `images/*.png`, `labels.csv` and `sheet.png` in a new or empty folder, as `causalgan sample` does.
 
         For counterfactuals the table also has the labels as they were, as `factual_LABEL`, and for photographs that
-        were read from files their `source`.
+        were read from files their `source`. Photographs keep their own size, so those files are read again.
+
+        A name that ends in `.gif` gives an animation instead, with the individuals as its frames.
         """
         from causalgan_jax.data.sample_folder import write_samples
 
+        out = as_path(folder)
+        if out.suffix.lower() == ".gif":
+            if self.images is None or not len(self):
+                raise QueryError("These samples have no images to animate: give samples that were drawn with them.")
+            write_animation(out, list(self._pictures()))
+            return
         may_be_edited = self.origin is not None or not np.array_equal(self.factual, self.codes)
-        batches = None if self.images is None else [np.asarray(self.images)]
-        write_samples(as_path(folder), self.to_record(factual=may_be_edited), batches)
+        table = self.to_record(factual=may_be_edited)
+        if self.images is None:
+            write_samples(out, table, None)
+        elif self.sources is None:
+            write_samples(out, table, [np.asarray(self.images)])
+        else:
+            one_at_a_time = (np.atleast_3d(np.asarray(picture))[None] for picture in self._pictures())
+            write_samples(out, table, one_at_a_time, on_sheet=np.asarray(self.images))
 
     def at_full_size(self, params: Model) -> list[Image.Image]:
         """Encoded photographs at their own size and framing, with any counterfactual change carried onto them."""
         if self.origin is None or self.sources is None:
             raise QueryError("Only photographs have a full size: get these samples from encode, outside jit.")
-        return list(self.sources.edited(params, np.asarray(self.origin.photos), np.asarray(self.images)))
+        return list(self._pictures(params))
+
+    def _pictures(self, model: Model | None = None) -> Iterator[Image.Image]:
+        """Each image at the largest size that it has."""
+        images = np.asarray(self.images)
+        if self.origin is not None and self.sources is not None and (model := model or self.sources.model):
+            return self.sources.edited(model, np.asarray(self.origin.photos), images, self.kept)
+        return map(sheets.picture, images)
 
     def caption(self, row: int) -> str:
         """One individual's labels, with those that were set marked as do(...)."""
@@ -211,20 +235,3 @@ def _unused_title(title: str, table: "pd.DataFrame") -> str:
     while canonical(title) in map(canonical, table):
         title = f"{title}_column"
     return title
-
-
-def grid(rows: Mapping[str, Samples]) -> Image.Image:
-    """A sheet that compares images, with a captioned row for each entry.
-
-    Args:
-        rows: caption -> samples. A row shows up to 32; pass `samples[:8]` for fewer.
-
-    Returns:
-        A PIL image.
-    """
-    if not (isinstance(rows, Mapping) and rows):
-        raise QueryError('A grid needs rows: give a dict such as {"as is": samples}.')
-    for caption, samples in rows.items():
-        if not isinstance(samples, Samples) or samples.images is None or not len(samples):
-            raise QueryError(f"The row {caption!r} has no images: give samples that were drawn with them.")
-    return sheets.sheet([np.asarray(samples.images)[:SHOWN] for samples in rows.values()], list(map(str, rows)))

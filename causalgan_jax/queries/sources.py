@@ -19,6 +19,7 @@ from causalgan_jax.errors import QueryError
 from causalgan_jax.files.paths import as_path
 from causalgan_jax.model import framing
 from causalgan_jax.model.definition import Model
+from causalgan_jax.queries.regions import Region, to_full_size
 
 PATH_BYTES = 1024  # one width for all, so that samples can be concatenated
 
@@ -34,6 +35,7 @@ class Sources(struct.PyTreeNode):
     sizes: Int[Any, "n 2"]  # the height and width that are its own in `pixels`
     groups: Int[Any, " n"]  # equal for the photographs of one patient or person; negative if that is not known
     opener: Opener | None = struct.field(pytree_node=False, default=None)  # if `files` are a data set's names
+    model: Model | None = struct.field(pytree_node=False, default=None)  # the one that framed them, without its weights
 
     @classmethod
     def of_files(cls, paths: Sequence[str], opener: Opener | None = None) -> "Sources":
@@ -47,20 +49,36 @@ class Sources(struct.PyTreeNode):
         return cls(files, np.zeros((n, 0, 0, 1), np.uint8), np.zeros((n, 2), np.int32), np.full(n, -1), opener)
 
     def paths(self) -> list[str]:
-        return [os.fsdecode(row.tobytes().rstrip(b"\0")) for row in np.asarray(self.files)]
+        return list(map(_as_text, np.asarray(self.files)))
 
-    def edited(self, model: Model, before: Pixels, after: Pixels) -> Iterator[Image.Image]:
+    def photo(self, model: Model, row: int) -> Image.Image | None:
+        """One photograph at its own size, or None if it is known only at the model's."""
+        if path := _as_text(np.asarray(self.files)[row]):
+            return self.opener(path) if self.opener else open_photograph(path, model.window)
+        height, width = np.asarray(self.sizes)[row]
+        return sheets.picture(np.asarray(self.pixels[row])[:height, :width]) if height else None
+
+    def edited(self, model: Model, before: Pixels, after: Pixels, kept: Sequence[Region] = ()) -> Iterator[Image.Image]:
         """Each photograph with the change from `before` to `after` pasted into it, one at a time."""
-        for row, (path, (height, width)) in enumerate(zip(self.paths(), np.asarray(self.sizes), strict=True)):
-            photo = None
-            if path:
-                photo = self.opener(path) if self.opener else open_photograph(path, model.window)
-            elif height:
-                photo = sheets.picture(np.asarray(self.pixels[row])[:height, :width])
+        kept = jax.device_get(kept)
+        for row in range(len(self.files)):
+            photo = self.photo(model, row)
             if photo is None:
                 yield sheets.picture(np.asarray(after[row]))
-            else:
-                yield framing.at_full_size(model, photo, before[row], after[row])
+                continue
+            result = framing.at_full_size(model, photo, before[row], after[row])
+            # Enlarging spreads a change into the regions, so they are put back. Where they meet, the oldest counts.
+            for region in reversed(kept):
+                earlier = photo
+                if not np.array_equal(region.images[row], before[row]):
+                    earlier = framing.at_full_size(model, photo, before[row], region.images[row])
+                mask = to_full_size(model, photo, region.masks[row])
+                result = Image.composite(earlier.convert(result.mode), result, Image.fromarray(mask))
+            yield result
+
+
+def _as_text(path: UInt8[np.ndarray, " bytes"]) -> str:
+    return os.fsdecode(path.tobytes().rstrip(b"\0"))
 
 
 def read_photos(model: Model, photos: Any) -> tuple[Pixels, Sources | None]:
@@ -90,4 +108,5 @@ def read_photos(model: Model, photos: Any) -> tuple[Pixels, Sources | None]:
     for row, photo in kept.items():
         converted = photo.convert("RGB" if shape[3] == 3 else "L")
         pixels[row, : photo.height, : photo.width] = np.atleast_3d(np.asarray(converted))
-    return small, Sources.of_files(paths).replace(pixels=pixels, sizes=sizes)
+    weightless = model.replace(controller_params=None, image_weights=None, support=None)
+    return small, Sources.of_files(paths).replace(pixels=pixels, sizes=sizes, model=weightless)
