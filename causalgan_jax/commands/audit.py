@@ -24,7 +24,8 @@ from causalgan_jax.labels.names import canonical
 from causalgan_jax.log import LOG
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.abduction import encode_pixels
-from causalgan_jax.queries.samples import Samples, grid
+from causalgan_jax.queries.grids import grid
+from causalgan_jax.queries.samples import Samples
 from causalgan_jax.queries.sources import Sources
 from causalgan_jax.queries.tables import Records, records_of_table
 from causalgan_jax.training.run_folder import RunFolder
