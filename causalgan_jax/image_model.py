@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Any, Self
 
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
 
 from causalgan_jax.arrays.shapes import Codes, Latent, Pictures
 from causalgan_jax.stage import Tree
@@ -42,6 +43,13 @@ class ImageModel:
     def read_labels(self, weights: Tree, images: Pictures) -> Codes:
         """Optional: the labels that real images show. Without it, `encode` must be given them all."""
         raise NotImplementedError
+
+    def label_confidence(self, weights: Tree, images: Pictures) -> Float[ArrayLike, "n labels"]:
+        """Optional, for `causalgan label`: the probability of each value that `read_labels` gives.
+
+        It is NaN for a numeric label, and by default for all.
+        """
+        return np.full((len(images), len(self.labels)), np.nan, np.float32)
 
     def refine_latent(self, weights: Tree, images: Pictures, latent: Latent, labels: Codes, steps: Array) -> Latent:
         """Optional, for `encode(refine=steps)`: the latent from `abduct`, after so many steps of optimisation."""

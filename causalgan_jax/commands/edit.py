@@ -1,7 +1,7 @@
 """`causalgan edit`: counterfactuals of photographs on disk, a few at a time."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 from types import SimpleNamespace
 
@@ -15,11 +15,11 @@ from tqdm import tqdm
 from causalgan_jax import sheets
 from causalgan_jax.commands.assignments import assignment, interventions, names
 from causalgan_jax.commands.loading import load_model
-from causalgan_jax.commands.photos import Photos, named_photos
+from causalgan_jax.commands.photos import named_photos
 from causalgan_jax.controller.inference.evidence import by_position
 from causalgan_jax.data.images.decoding import READ_SUFFIXES
 from causalgan_jax.data.tables.table import write_table
-from causalgan_jax.errors import DataError, RunError, warn
+from causalgan_jax.errors import DataError, RunError
 from causalgan_jax.files.paths import as_path
 from causalgan_jax.files.pictures import write_picture
 from causalgan_jax.model import framing
@@ -28,7 +28,6 @@ from causalgan_jax.queries.abduction import encode_pixels
 from causalgan_jax.queries.counterfactuals import counterfactual, describe_changes
 from causalgan_jax.queries.samples import Samples
 
-BLOCK = 32
 TABLE = "edits.csv"
 FIRST_COLUMNS = "edited_file", "source_file"
 
@@ -52,7 +51,7 @@ def run(flags: SimpleNamespace) -> None:
             photos.codes[:, index] = model.labels[index].code(value)
         tables = []
         with tqdm(total=len(targets), unit="image", delay=2, disable=None if is_data_set else True) as bar:
-            for number, (rows, pixels) in enumerate(_blocks(model, photos, skip=not is_single)):
+            for number, (rows, pixels) in enumerate(photos.blocks(model, skip=not is_single)):
                 key = jax.random.fold_in(jax.random.key(flags.seed), number)
                 before = encode_pixels(model, pixels, photos.codes[rows], flags.refine, key)
                 after = counterfactual(model, before, do, cut=flags.cut, hold=hold, key=key)
@@ -83,21 +82,6 @@ def _write_labels(labels: pd.DataFrame, sources: Sequence[str], targets: Sequenc
     files = pd.DataFrame(pairs, columns=FIRST_COLUMNS)
     write_table(pd.concat([files, labels.reset_index(drop=True)], axis=1), out / TABLE)
     print(f"Wrote {len(labels):,} edits to {out}, and their labels to {out / TABLE}")
-
-
-def _blocks(model: Model, photos: Photos, *, skip: bool) -> Iterator[tuple[list[int], np.ndarray]]:
-    """The readable photographs' numbers and their pixels at the model's size. Only one is held at its own size."""
-    for start in range(0, len(photos.names), BLOCK):
-        pixels_by_row = {}
-        for row in range(start, min(start + BLOCK, len(photos.names))):
-            try:
-                pixels_by_row[row] = photos.framed(model, row)
-            except DataError as error:
-                if not skip:
-                    raise
-                warn(f"Skipped: {error}")
-        if pixels_by_row:
-            yield list(pixels_by_row), np.stack(list(pixels_by_row.values()))
 
 
 def _write(model: Model, photo: Image.Image | None, before: Samples, after: Samples, target: epath.Path) -> None:

@@ -80,6 +80,10 @@ _EDIT: Flags = _PHOTOS | {
     ),
     "refine": _flag("optimisation steps on each photograph's latent", 0, type=int),
 }
+_LABEL: Flags = {
+    "image": _flag("a folder or zip of images", required=True),
+    "out": _flag("a new CSV file, for the file names, the predicted labels and their confidences", required=True),
+}
 _AUDIT: Flags = {
     "classifier": _flag("a function from uint8 images to scores", required=True, metavar="MODULE:FUNCTION"),
     "label": _flag("the label to change, with two values unless binary", required=True, metavar="LABEL[=BEFORE,AFTER]"),
@@ -100,6 +104,7 @@ COMMANDS: dict[str, tuple[str, str, Flags]] = {
     "effect": ("questions:effect", "print the causal effect of a label", _MODEL | _EFFECT | _GIVEN | _PATHS | _SEED),
     "evaluate": ("training:evaluate", "measure a run, and write its metrics.json and report.html", _RUN | _EVALUATE),
     "edit": ("edit:run", "write counterfactuals of photographs", _MODEL | _EDIT | _PATHS | _FRESH),
+    "label": ("label:run", "write the labels that a model predicts for images", _MODEL | _LABEL),
     "audit": ("audit:run", "print how a classifier's score depends on a label", _MODEL | _AUDIT | _PHOTOS | _SEED),
     "explore": ("explore:run", "open a local web page on which to query a model", _MODEL | _EXPLORE),
 }

@@ -1,22 +1,28 @@
 """The photographs that a command's `--image`, `--table` and `--held_out` name."""
 
 import contextlib
+import functools
 import io
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
+from etils import epath
 from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
 from causalgan_jax import sheets
-from causalgan_jax.data.images.decoding import open_photograph
+from causalgan_jax.arrays.shapes import Pixels
+from causalgan_jax.data.images.decoding import open_photograph, require_read_format
 from causalgan_jax.data.images.listing import may_be_image, open_image_files
+from causalgan_jax.data.images.preparing import ImageReader
 from causalgan_jax.errors import ConfigError, DataError, warn
 from causalgan_jax.files.paths import as_path
 from causalgan_jax.model import framing
 from causalgan_jax.model.definition import Model
+
+BLOCK = 32
 
 
 class Photos(NamedTuple):
@@ -32,6 +38,20 @@ class Photos(NamedTuple):
         """One photograph as the model sees it."""
         photo = self.open(row)
         return np.atleast_3d(np.asarray(photo)) if self.is_framed else framing.framed(model, photo)
+
+    def blocks(self, model: Model, *, skip: bool) -> Iterator[tuple[list[int], Pixels]]:
+        """The readable photographs' numbers and their pixels at the model's size. Only one is held at its own size."""
+        for start in range(0, len(self.names), BLOCK):
+            pixels_by_row = {}
+            for row in range(start, min(start + BLOCK, len(self.names))):
+                try:
+                    pixels_by_row[row] = self.framed(model, row)
+                except DataError as error:
+                    if not skip:
+                        raise
+                    warn(f"Skipped: {error}")
+            if pixels_by_row:
+                yield list(pixels_by_row), np.stack(list(pixels_by_row.values()))
 
 
 @contextlib.contextmanager
@@ -63,21 +83,35 @@ def _with_table(model: Model, flags: SimpleNamespace) -> Iterator[Photos]:
     table = table_for(model, flags.table)
     source = as_path(flags.image)
     codes = codes_of_table(model, table, partial=True)
-    with open_image_files(source) as files:
+    with open_image_files(source, "--image") as files:
         matched = match_files(table, model.graph.names, files.names, source)
         rows = [row for row, name in enumerate(matched) if name is not None]
         if len(rows) < len(table):
             warn(f"Skipped {len(table) - len(rows):,} rows with no image, first {table.place(matched.index(None))}.")
         reader = files.reader([name for name in matched if name is not None])
+        opened = functools.partial(_opened, model, reader)
+        yield Photos(reader.names, codes[rows], opened, groups=groups_of_table(model, table, codes)[rows])
+
+
+@contextlib.contextmanager
+def all_photos(model: Model, source: epath.Path) -> Iterator[Photos]:
+    """Every image in a folder or zip, at any depth."""
+    with open_image_files(source, "--image") as files:
 
         def opened(at: int) -> Image.Image:
-            try:
-                content = reader.read(at)
-                return open_photograph(io.BytesIO(content), model.window) if isinstance(content, bytes) else content
-            except (DataError, FileNotFoundError, PermissionError) as error:
-                raise DataError(f"{reader.names[at]}: {error}") from None
+            name = files.names[at]
+            require_read_format(name, name)
+            return _opened(model, files.reader([name]), 0)
 
-        yield Photos(reader.names, codes[rows], opened, groups=groups_of_table(model, table, codes)[rows])
+        yield Photos(files.names, np.full((len(files.names), len(model.labels)), np.nan, np.float32), opened)
+
+
+def _opened(model: Model, reader: ImageReader, at: int) -> Image.Image:
+    try:
+        content = reader.read(at)
+        return open_photograph(io.BytesIO(content), model.window) if isinstance(content, bytes) else content
+    except (DataError, FileNotFoundError, PermissionError) as error:
+        raise DataError(f"{reader.names[at]}: {error}") from None
 
 
 def _held_out(workdir: str) -> Photos:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, Float
 
 from causalgan_jax.arrays.shapes import Codes, Latent, Pictures
 from causalgan_jax.generators.shared.model import GeneratorModel
@@ -48,6 +48,9 @@ class Pair(ImageModel):
 
     def read_labels(self, weights: Tree, images: Pictures) -> Codes:
         return self.editor.read_labels(self.editor_weights(weights), images)
+
+    def label_confidence(self, weights: Tree, images: Pictures) -> Float[ArrayLike, "n labels"]:
+        return self.editor.label_confidence(self.editor_weights(weights), images)
 
     def refine_latent(self, weights: Tree, images: Pictures, latent: Latent, labels: Codes, steps: Array) -> Latent:
         return self.editor.refine_latent(self.editor_weights(weights), images, latent, labels, steps)

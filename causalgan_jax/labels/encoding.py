@@ -83,6 +83,15 @@ class Encoding:
             codes = codes.at[:, label].set(jnp.argmax(outputs[:, span], axis=1).astype(codes.dtype))
         return codes
 
+    def confidence(self, outputs: Float[ArrayLike, "n features"]) -> Float[Array, "n labels"]:
+        """The probability of each code that `predict` gives, and NaN for a numeric label."""
+        outputs = jnp.asarray(outputs)
+        binary = jax.nn.sigmoid(jnp.abs(outputs[:, self.first]))
+        confidence = jnp.where(self.discrete[None, self.first], binary, jnp.nan)
+        for label, span in self._categories():
+            confidence = confidence.at[:, label].set(jax.nn.softmax(outputs[:, span]).max(axis=1))
+        return confidence
+
     def known_or_predicted(self, outputs: Features, data: Mapping[str, Array]) -> Codes:
         """A batch's `codes` where they are `known`, and elsewhere the likeliest ones under a network's outputs."""
         return jnp.where(data["known"] > 0, data["codes"], self.predict(jax.lax.stop_gradient(outputs)))

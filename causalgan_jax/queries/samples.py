@@ -135,9 +135,9 @@ class Samples(struct.PyTreeNode):
         table = self.to_dataframe()
         if factual:
             for name, values in self.replace(codes=self.factual).labels.items():
-                table.insert(table.shape[1], _unused_title(f"factual_{name}", table), np.asarray(values))
+                table.insert(table.shape[1], unused_title(f"factual_{name}", table), np.asarray(values))
         if self.sources is not None and any(files := self.sources.paths()):
-            table.insert(0, _unused_title("source", table), files)
+            table.insert(0, unused_title("source", table), files)
         return table
 
     def save(self, folder: PathLike) -> None:
@@ -207,7 +207,7 @@ class Samples(struct.PyTreeNode):
         return f'<p>{len(figures)} of {len(self)}</p><div style="display:flex;flex-wrap:wrap">{"".join(figures)}</div>'
 
 
-def _unused_title(title: str, table: "pd.DataFrame") -> str:
+def unused_title(title: str, table: "pd.DataFrame") -> str:
     while canonical(title) in map(canonical, table):
         title = f"{title}_column"
     return title

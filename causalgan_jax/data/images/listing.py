@@ -20,8 +20,11 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System V
 
 
 @contextlib.contextmanager
-def open_image_files(path: epath.Path) -> Iterator["_Folder | _Zip"]:
-    """The result's `names` are relative paths with forward slashes, and its `reader` reads some of them."""
+def open_image_files(path: epath.Path, setting: str = "data.images") -> Iterator["_Folder | _Zip"]:
+    """The result's `names` are relative paths with forward slashes, and its `reader` reads some of them.
+
+    `setting` is where the user gave the path.
+    """
     with contextlib.ExitStack() as stack:
         files: _Folder | _Zip
         try:
@@ -32,7 +35,7 @@ def open_image_files(path: epath.Path) -> Iterator["_Folder | _Zip"]:
                 archive = stack.enter_context(zipfile.ZipFile(file))
                 files = _Zip(path, archive)
         except FileNotFoundError:
-            raise DataError(f"There is no folder or zip {path}: check data.images.") from None
+            raise DataError(f"There is no folder or zip {path}: check {setting}.") from None
         except zipfile.BadZipFile:
             raise DataError(
                 f"{path} is neither a folder nor a whole zip file: unpack it, or download it again."
@@ -41,7 +44,7 @@ def open_image_files(path: epath.Path) -> Iterator["_Folder | _Zip"]:
             reason = error.strerror or error
             raise DataError(f"{error.filename or path} cannot be read ({reason}): check its permissions.") from None
         if not files.names:
-            raise DataError(f"{path} holds no JPEG, PNG, WebP, TIFF, DICOM or NIfTI file: check data.images.")
+            raise DataError(f"{path} holds no JPEG, PNG, WebP, TIFF, DICOM or NIfTI file: check {setting}.")
         yield files
 
 

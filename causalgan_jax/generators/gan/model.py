@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, Float
 
-from causalgan_jax.arrays.shapes import Codes, ImageNoise, Pictures
+from causalgan_jax.arrays.shapes import Codes, Features, ImageNoise, Pictures
 from causalgan_jax.generators.gan.encoder import Encoder
 from causalgan_jax.generators.shared import residual
 from causalgan_jax.generators.shared.model import GeneratorModel
@@ -34,9 +34,15 @@ class Gan(GeneratorModel):
         return noise
 
     def read_labels(self, weights: Tree, images: Pictures) -> Codes:
+        return self.generator.encoding.predict(self._label_outputs(weights, images))
+
+    def label_confidence(self, weights: Tree, images: Pictures) -> Float[ArrayLike, "n labels"]:
+        return self.generator.encoding.confidence(self._label_outputs(weights, images))
+
+    def _label_outputs(self, weights: Tree, images: Pictures) -> Features:
         assert self.encoder is not None
         label_outputs, _ = self.encoder.read(weights["encoder"], images, jnp.zeros_like)
-        return self.generator.encoding.predict(label_outputs)
+        return label_outputs
 
     def paste(self, photos: Pictures, before: Pictures, after: Pictures) -> Pictures:
         # Only a gated generator is trained to act locally, so only its faint changes can be taken for spill.

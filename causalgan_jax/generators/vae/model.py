@@ -3,9 +3,9 @@
 import dataclasses
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, Float
 
-from causalgan_jax.arrays.shapes import Codes, ImageNoise, Pictures
+from causalgan_jax.arrays.shapes import Codes, Features, ImageNoise, Pictures
 from causalgan_jax.generators.shared import residual
 from causalgan_jax.generators.shared.model import GeneratorModel
 from causalgan_jax.generators.shared.network import Network, Sizes
@@ -27,8 +27,13 @@ class Vae(GeneratorModel):
         return jnp.asarray(self.generator.apply(weights["generator"], images, features, method="abduct"))
 
     def read_labels(self, weights: Tree, images: Pictures) -> Codes:
-        label_outputs = self.generator.apply(weights["generator"], images, method="read")
-        return self.generator.encoding.predict(jnp.asarray(label_outputs))
+        return self.generator.encoding.predict(self._label_outputs(weights, images))
+
+    def label_confidence(self, weights: Tree, images: Pictures) -> Float[ArrayLike, "n labels"]:
+        return self.generator.encoding.confidence(self._label_outputs(weights, images))
+
+    def _label_outputs(self, weights: Tree, images: Pictures) -> Features:
+        return jnp.asarray(self.generator.apply(weights["generator"], images, method="read"))
 
     def paste(self, photos: Pictures, before: Pictures, after: Pictures) -> Pictures:
         after = residual.without_spill(before, after, keep_faint=True)
