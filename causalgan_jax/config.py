@@ -39,6 +39,7 @@ SETTINGS = {
     "data.group": Setting("", str),
     "data.weight": Setting("", str),
     "data.split": Setting("", str),
+    "data.unlabelled": Setting("", str, choices=("none", "similar", "all")),
     "data.slice": Setting("", object),
     "data.use_channels": Setting("", str),
     "data.window": Setting("auto", str),
@@ -156,7 +157,7 @@ def _checked(key: str, value: Any) -> Any:
     if not isinstance(value, accepted):
         raise ConfigError(f"{key}={value!r} cannot work: give {wanted}.")
     value = setting.type(value)
-    if setting.choices and value not in setting.choices:
+    if setting.choices and value not in (*setting.choices, setting.default):
         raise ConfigError(f"{key}={value!r} is unknown: {did_you_mean(str(value), map(str, setting.choices))}")
     if setting.type in (int, float) and not setting.low <= value <= setting.high:
         raise ConfigError(f"{key}={value} is out of range: give {wanted} from {setting.low} to {setting.high}.")

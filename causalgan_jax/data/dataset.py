@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import chex
@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32, Int, UInt8
 
 from causalgan_jax.data.conventions import Conventions
+from causalgan_jax.data.images.preparing import Enlarged
 from causalgan_jax.data.images.windows import Window
 from causalgan_jax.data.tables.weights import COUNT, SAMPLING, Weighting
 from causalgan_jax.labels.balance import MAX_REPEATS, weighted_rows
@@ -27,9 +28,19 @@ class Images:
     source_side: int | None = None  # the median of the shorter sides, before cropping
     window: Window = dataclasses.field(default_factory=Window)
     names: Sequence[str] = ()  # of the files; empty for an array
+    enlarged: Enlarged | None = None
 
     def __post_init__(self) -> None:
         chex.assert_equal_shape_prefix([self.pixels, self.rows, self.held_out], 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Unlabelled:
+    """What became of the image files that no row of the table names."""
+
+    setting: str = ""  # `data.unlabelled`, as it was decided; "" if no files were read
+    used: Sequence[str] = ()
+    left_out: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # by the reason, for `check`
 
 
 class FittedRows(NamedTuple):
@@ -42,7 +53,10 @@ class FittedRows(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Every row of the table, with the labels in the order that was asked for."""
+    """Every row of the table, with the labels in the order that was asked for.
+
+    After those comes a row of gaps for each unlabelled image that is used. Only the image stages learn from these.
+    """
 
     labels: tuple[Label, ...]
     codes: Float32[np.ndarray, "rows labels"]  # NaN where a value is not known
@@ -56,9 +70,15 @@ class Dataset:
     split: str = ""  # where the split was found, in words
     weights: Float[np.ndarray, " rows"] | None = None  # counts or sampling weights, as the table has them
     weighting: Weighting = dataclasses.field(default_factory=Weighting)
+    unlabelled: Unlabelled = dataclasses.field(default_factory=Unlabelled)
 
     def __post_init__(self) -> None:
         chex.assert_shape(self.codes, (None, len(self.labels)))
+
+    @property
+    def table_rows(self) -> slice:
+        """The rows that the table itself has."""
+        return slice(len(self.codes) - len(self.unlabelled.used))
 
     @property
     def filled(self) -> Float32[np.ndarray, "rows labels"]:
@@ -70,7 +90,7 @@ class Dataset:
         is_fitted = np.ones(len(self.codes), bool)
         if self.conventions.fit_rows != "all" and self.held_out is not None:
             is_fitted = ~self.held_out
-        return observed_rows(is_fitted, self.weights, self.weighting)
+        return observed_rows(is_fitted[self.table_rows], self.weights, self.weighting)
 
     @property
     def fitted(self) -> FittedRows:

@@ -79,7 +79,7 @@ def demo_source(size: int) -> Source:
 
         # This file draws the images, so its text is their cache key.
         key = inspect.getsource(sys.modules[__name__]) + PIL.__version__ + np.__version__
-        yield np.ones(ROWS, bool), ImageReader("the demo", list(map(str, range(ROWS))), key, draw)
+        yield RowImages(np.ones(ROWS, bool), ImageReader("the demo", list(map(str, range(ROWS))), key, draw))
 
     table = Table.from_frame(pd.DataFrame(labels), "the demo")
     return Source(table, pictures, lambda: np.arange(ROWS) >= ROWS - HELD_OUT_ROWS)

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from etils import epath
-from jaxtyping import Bool
 
 from causalgan_jax.data.cache import cache_folder
 from causalgan_jax.data.conventions import Conventions
-from causalgan_jax.data.dataset import Dataset, Images, fingerprint
+from causalgan_jax.data.dataset import Dataset, Images, Unlabelled, fingerprint
 from causalgan_jax.data.demo import demo_source
-from causalgan_jax.data.images.preparing import DecodedImages, ImageReader, Preparation, cached_pixels, prepared_array
+from causalgan_jax.data.images.preparing import ImageReader, Preparation, cached_pixels, prepared_array
 from causalgan_jax.data.sources.folders import folder_source
 from causalgan_jax.data.sources.in_memory import checked_images
 from causalgan_jax.data.sources.parquet import parquet_source
-from causalgan_jax.data.sources.source import Source, files_source
+from causalgan_jax.data.sources.source import RowImages, Source, files_source
 from causalgan_jax.data.sources.tfds import tfds_source
 from causalgan_jax.data.tables.columns import CodeTable, infer_labels, read_codes
 from causalgan_jax.data.tables.file_column import named_file_column, refuse_duplicate_files
@@ -28,6 +27,7 @@ from causalgan_jax.data.tables.reading import as_table, read_table
 from causalgan_jax.data.tables.splits import Split, held_out_by_path, read_split
 from causalgan_jax.data.tables.table import Table, refuse_summary_rows, row_texts
 from causalgan_jax.data.tables.weights import Weighting, read_weights, refuse_unused_weights
+from causalgan_jax.data.unlabelled import choose_unlabelled
 from causalgan_jax.errors import DataError, QueryError, warn
 from causalgan_jax.files.paths import StrictPath, as_path, is_remote
 from causalgan_jax.labels.kinds import Continuous, Label
@@ -236,42 +236,58 @@ def _with_images(dataset: Dataset, settings: Any, source: Source, array: np.ndar
         has_picture = np.ones(len(table), bool)
         files: list[str] = []
     else:
-        pixels, has_picture, files = _decoded_files(dataset, source, form, _cache_outside(settings, source.folder))
+        cache = _cache_outside(settings, source.folder)
+        with source.pictures() as found:
+            _require_training_images(dataset, table, found)
+            unlabelled = choose_unlabelled(settings.unlabelled, source, dataset, found)
+            reader = found.reader_with(unlabelled.used)
+            pixels = cached_pixels(reader, cache, form)
+        dataset = _with_unlabelled_rows(dataset, unlabelled)
+        has_picture = np.append(found.has_picture, np.ones(len(unlabelled.used), bool))
+        files = [reader.names[at] for at in pixels.readable]
     rows = np.flatnonzero(has_picture)[pixels.readable]
     held_out = dataset.held_out
     assert held_out is not None
-    if held_out[rows].all():
+    labelled = rows[rows < len(table)]
+    if held_out[labelled].all():
         raise DataError(f"No training row of {table.name} has a readable image: replace the files.")
     lacking = np.flatnonzero(~has_picture & ~held_out)
     if len(lacking):
         warn(
-            f"{len(lacking):,} of {(~held_out).sum():,} training rows have no image, and train the "
+            f"{len(lacking):,} of {(~held_out[dataset.table_rows]).sum():,} training rows have no image, and train the "
             f"controller only; the first is {table.place(lacking[0])}."
         )
     digest = fingerprint(np.frombuffer(pixels.digest.encode(), np.uint8), rows.astype("<i8"), held_out[rows])
-    images = Images(pixels.array, rows, held_out[rows], digest, pixels.source_side, pixels.window, files)
+    images = Images(
+        pixels.array, rows, held_out[rows], digest, pixels.source_side, pixels.window, files, pixels.enlarged
+    )
     left_out = {
         "no image (the labels are used)": int((~has_picture).sum()),
-        "an unreadable image (the labels are used)": int(has_picture.sum()) - len(rows),
+        "an unreadable image (the labels are used)": int(has_picture[dataset.table_rows].sum()) - len(labelled),
     }
     return dataclasses.replace(dataset, images=images, left_out={why: n for why, n in left_out.items() if n})
 
 
-def _decoded_files(
-    dataset: Dataset, source: Source, form: Preparation, cache: Path
-) -> tuple[DecodedImages, Bool[np.ndarray, " rows"], list[str]]:
-    """The source's images, whether each row has one, and the names of those that could be read."""
-    table = source.table
+def _with_unlabelled_rows(dataset: Dataset, unlabelled: Unlabelled) -> Dataset:
+    """Each image that is used gets a training row with no labels, which is a group of its own."""
     assert dataset.held_out is not None
-    with source.pictures() as (has_picture, pictures):
-        if not has_picture[~dataset.held_out].any():
-            raise DataError(
-                f"No training row of {table.name} has an image in {pictures.location}: check data.images and the split."
-            )
-        if not (dataset.split or dataset.conventions.split):
-            _refuse_split_folders(table, pictures)
-        pixels = cached_pixels(pictures, cache, form)
-    return pixels, has_picture, [pictures.names[at] for at in pixels.readable]
+    count = len(unlabelled.used)
+    codes = np.pad(dataset.codes, ((0, count), (0, 0)), constant_values=np.nan)
+    held_out = np.append(dataset.held_out, np.zeros(count, bool))
+    groups = dataset.groups
+    if groups is not None:
+        groups = np.append(groups, groups.max() + 1 + np.arange(count))
+    return dataclasses.replace(dataset, codes=codes, held_out=held_out, groups=groups, unlabelled=unlabelled)
+
+
+def _require_training_images(dataset: Dataset, table: Table, found: RowImages) -> None:
+    assert dataset.held_out is not None
+    if not found.has_picture[~dataset.held_out].any():
+        raise DataError(
+            f"No training row of {table.name} has an image in {found.reader.location}: check data.images and the split."
+        )
+    if not (dataset.split or dataset.conventions.split):
+        _refuse_split_folders(table, found.reader)
 
 
 def _refuse_split_folders(table: Table, pictures: ImageReader) -> None:

@@ -1,9 +1,11 @@
 """What was understood of the user's data and graph, in words."""
 
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 
+from causalgan_jax.config import SETTINGS
 from causalgan_jax.data.dataset import Dataset, Images, observed_rows
 from causalgan_jax.data.images.windows import describe_window
 from causalgan_jax.data.tables.weights import COUNT
@@ -22,10 +24,11 @@ def describe_data(graph: Graph, dataset: Dataset) -> str:
     lines = _describe_rows(dataset)
     if dataset.images is not None:
         lines += _describe_images(dataset.images)
+        lines += _describe_unlabelled(dataset, dataset.images)
     if dataset.groups is not None:
-        lines.append(f"Groups by {dataset.conventions.group}: {len(set(dataset.groups.tolist())):,}")
+        lines.append(f"Groups by {dataset.conventions.group}: {len(np.unique(dataset.groups[dataset.table_rows])):,}")
 
-    rows = observed_rows(np.ones(len(dataset.codes), bool), dataset.weights, dataset.weighting)
+    rows = observed_rows(np.ones(len(dataset.codes), bool)[dataset.table_rows], dataset.weights, dataset.weighting)
     weights = dataset.sampling_weights(rows)
     if dataset.weighting.kind == COUNT:
         lines.append(f"Counts in {dataset.weighting.column}: the rows stand for {len(rows):,}")
@@ -39,7 +42,7 @@ def describe_data(graph: Graph, dataset: Dataset) -> str:
 
 
 def _describe_rows(dataset: Dataset) -> list[str]:
-    lines = [f"Rows used: {len(dataset.codes):,}"]
+    lines = [f"Rows used: {len(dataset.codes[dataset.table_rows]):,}"]
     lines += [f"Rows left out: {rows:,}, {reason}" for reason, rows in dataset.left_out.items()]
     if dataset.split and dataset.held_out is not None:
         lines.append(f"Held out by {dataset.split}: {_rows(dataset.held_out.sum())}")
@@ -54,7 +57,33 @@ def _describe_images(images: Images) -> list[str]:
     held_out = int(images.held_out.sum())
     training = len(images.rows) - held_out
     counts = f"Images: {training:,} to train on, {held_out:,} held out; {side}x{side}, {colour}"
-    return [counts, *describe_window(images.window)]
+    return [counts, *_describe_enlarged(images), *describe_window(images.window)]
+
+
+def _describe_enlarged(images: Images) -> list[str]:
+    if images.enlarged is None:
+        return []
+    count, side = images.enlarged
+    total, size, _, _ = images.pixels.shape
+    line = f"Enlarged: {count:,} of {total:,} images, typically from {side} pixels to {size}, which adds no detail"
+    enough = max(side, SETTINGS["data.size"].low)
+    if 2 * count > total and enough < size:
+        line += f" (data.size={enough} trains faster)"
+    return [line]
+
+
+def _describe_unlabelled(dataset: Dataset, images: Images) -> list[str]:
+    lines = []
+    labelled = int(np.count_nonzero(images.rows < dataset.table_rows.stop))
+    if used := images.names[labelled:]:
+        lines.append(f"{_without_row(used)} used with every label missing (data.unlabelled=none leaves them out)")
+    for reason, files in dataset.unlabelled.left_out.items():
+        lines.append(f"{_without_row(files)} left out since {reason}")
+    return lines
+
+
+def _without_row(files: Sequence[str]) -> str:
+    return f"Images with no row: {len(files):,}, such as {files[0]!r},"
 
 
 def _describe_labels(graph: Graph, labels: tuple[Label, ...], codes: CodeTable, weights: Weights | None) -> list[str]:

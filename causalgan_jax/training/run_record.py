@@ -48,7 +48,7 @@ FIXED = {
     ),
 }
 # Where a config leaves these open, a stage that has a checkpoint keeps the values that it began with.
-KEPT_IF_OPEN = {"controller": ("data.group", "data.weight"), "gan": ("data.fit", "gan.network")}
+KEPT_IF_OPEN = {"controller": ("data.group", "data.weight"), "gan": ("data.fit", "data.unlabelled", "gan.network")}
 
 Json = dict[str, Any]
 Stages = Collection[str]  # those that have a checkpoint
@@ -76,13 +76,16 @@ def new_record(before: Json, config: ConfigDict, graph: Graph, dataset: Dataset,
     settings: Json = to_flat(config) | {
         "graph": graph.to_setting(),
         "data.types": dataset.conventions.types_setting(dataset.labels),
+        "data.unlabelled": dataset.unlabelled.setting or config.data.unlabelled,
     }
     for key in ("data.path", "data.labels", "data.images", "gan.init_from"):
         if os.path.exists(settings[key]):  # so that a later command finds them from any directory
             settings[key] = os.path.abspath(settings[key])
     stated = [name for name, _ in Conventions.of(config.data, graph.names).kinds]
     data = _describe(dataset)
-    if comparable_data(before, data, dataset.codes) == data:  # training without images keeps their fingerprint
+    if (
+        comparable_data(before, data, dataset.codes[dataset.table_rows]) == data
+    ):  # training without images keeps their fingerprint
         data = before.get("data", {}) | data
     _, recipe = network_and_recipe(config)
     record = {
@@ -119,7 +122,7 @@ def changed_settings(record: Json, config: ConfigDict, graph: Graph, started: St
 
 def changed_data(record: Json, dataset: Dataset, started: Stages) -> list[str]:
     before = record.get("data", {})
-    now = comparable_data(record, _describe(dataset), dataset.codes)
+    now = comparable_data(record, _describe(dataset), dataset.codes[dataset.table_rows])
     if "images" in before and "images" in now and is_read_anew(record, dataset):
         now["images"] = now["images"].partition("#")[0] + "#" + before["images"].partition("#")[2]  # sizes must agree
     fixed = [part for part in now if part in before and ("gan" if part == "images" else "controller") in started]
@@ -151,11 +154,13 @@ def _describe(dataset: Dataset) -> dict[str, str]:
     """A fingerprint of each part of the data that training depends on."""
     kinds = hashlib.sha256(repr([getattr(label, "categories", None) for label in dataset.labels]).encode())
     kinds.update(bytes(index % 256 for index, label in enumerate(dataset.labels) if isinstance(label, Ordinal)))
-    described = {"labels": f"{len(dataset.codes):,} rows #{dataset.fingerprint[:16]}-{kinds.hexdigest()[:4]}"}
+    rows = len(dataset.codes[dataset.table_rows])
+    described = {"labels": f"{rows:,} rows #{dataset.fingerprint[:16]}-{kinds.hexdigest()[:4]}"}
     described["rows to fit"] = f"{len(dataset.fitted_rows):,} #{fingerprint(dataset.fitted_rows.astype('<i8'))}"
     described["groups"] = "none"
     if dataset.groups is not None:
-        described["groups"] = f"{len(np.unique(dataset.groups)):,} #{fingerprint(dataset.groups.astype('<i8'))}"
+        groups = dataset.groups[dataset.table_rows]
+        described["groups"] = f"{len(np.unique(groups)):,} #{fingerprint(groups.astype('<i8'))}"
     described["weights"] = "none"
     if dataset.weights is not None:
         described["weights"] = f"{dataset.weighting.kind} #{fingerprint(dataset.weights.astype('<f8'))}"

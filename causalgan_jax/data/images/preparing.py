@@ -23,14 +23,14 @@ from causalgan_jax.arrays.memory import require_memory
 from causalgan_jax.data.cache import building, cache_entry, content_key, make_room, mark_used, written_atomically
 from causalgan_jax.data.images import windows
 from causalgan_jax.data.images.channels import chosen_channels, picked_pixels, read_channels
-from causalgan_jax.data.images.decoding import decode_image, fit_image, is_grey, resized_square, to_8_bits
+from causalgan_jax.data.images.decoding import crop_box, decode_image, fit_image, is_grey, resized_square, to_8_bits
 from causalgan_jax.data.images.scans import Unsupported, read_slice, without_header_warnings
 from causalgan_jax.data.images.windows import Decoded, Window
 from causalgan_jax.errors import DataError, warn
 from causalgan_jax.files.paths import PathLike, retried
 
 SAMPLED_IMAGES = 200  # from which the automatic window is chosen
-_FORMAT = 5  # raise it when an entry's files, or the pixels that `fit_image` gives, change
+_FORMAT = 6  # raise it when an entry's files, or the pixels that `fit_image` gives, change
 _BLOCK = 256
 _MAX_THREADS = 16
 _FLAT_SHARE = 0.02  # the share of images that an automatic window may leave almost flat
@@ -50,6 +50,13 @@ class ImageReader:
     files: Sequence[PathLike] = ()
 
 
+class Enlarged(NamedTuple):
+    """The images whose square was smaller than `data.size`."""
+
+    images: int
+    side: int  # the median of those squares
+
+
 @dataclasses.dataclass(frozen=True)
 class DecodedImages:
     array: UInt8[np.ndarray, "images side side channels"]
@@ -57,6 +64,7 @@ class DecodedImages:
     digest: str  # SHA-256 of the array's bytes
     source_side: int  # the median of the shorter sides, before cropping
     window: Window
+    enlarged: Enlarged | None
 
 
 class Preparation(NamedTuple):
@@ -109,7 +117,18 @@ def _fitted(images: UInt8[np.ndarray, "n height width channels"], form: Preparat
             image = sheets.picture(pixels)
             fitted[at] = fit_image(image, size=size, crop=form.crop, channels=channels, window=window, fit=form.fit)
     digest = hashlib.sha256(fitted.data).hexdigest()
-    return DecodedImages(fitted, np.arange(count), digest, min(images.shape[1:3]), window)
+    enlarged = _enlarged([_square_side(sheets.picture(images[0]), form)] * count, size)
+    return DecodedImages(fitted, np.arange(count), digest, min(images.shape[1:3]), window, enlarged)
+
+
+def _square_side(image: Image.Image, form: Preparation) -> int:
+    left, _, right, _ = crop_box(image, form.crop, form.fit)
+    return right - left
+
+
+def _enlarged(square_sides: Sequence[int], size: int) -> Enlarged | None:
+    small = [side for side in square_sides if side < size]
+    return Enlarged(len(small), int(np.median(small))) if small else None
 
 
 def cached_pixels(reader: ImageReader, folder: Path, form: Preparation) -> DecodedImages:
@@ -192,7 +211,8 @@ def _mapped(entry: Path, reader: ImageReader, record: dict[str, Any]) -> Decoded
         )
     readable = np.delete(np.arange(len(reader.names)), list(unreadable))
     window = windows.window_from_json(record["window"])
-    return DecodedImages(array, readable, record["digest"], record["source_side"], window)
+    enlarged = Enlarged(*record["enlarged"]) if record["enlarged"] else None
+    return DecodedImages(array, readable, record["digest"], record["source_side"], window, enlarged)
 
 
 def _listed(reader: ImageReader, unreadable: dict[int, str]) -> str:
@@ -203,6 +223,7 @@ def _listed(reader: ImageReader, unreadable: dict[int, str]) -> str:
 class _Prepared(NamedTuple):
     pixels: UInt8[np.ndarray, "side side channels"]
     source_side: int  # the shorter one, before cropping
+    square_side: int  # before resizing
     is_flattened: bool  # by the window
 
 
@@ -211,7 +232,7 @@ def _prepare(image: Decoded, form: Preparation) -> _Prepared:
         raise _FoundColour
     shown = to_8_bits(image, form.window)
     pixels = resized_square(shown, form.size, form.crop, form.channels or 1, form.fit)
-    return _Prepared(pixels, min(shown.size), windows.is_flattened(image, form.window))
+    return _Prepared(pixels, min(shown.size), _square_side(shown, form), windows.is_flattened(image, form.window))
 
 
 def _build(entry: Path, reader: ImageReader, form: Preparation) -> DecodedImages:
@@ -224,6 +245,7 @@ def _build(entry: Path, reader: ImageReader, form: Preparation) -> DecodedImages
 
     digest = hashlib.sha256()
     sides: list[int] = []
+    square_sides: list[int] = []
     flattened: list[str] = []
     unreadable: dict[int, str] = {}
     entry.with_suffix(".json").unlink(missing_ok=True)
@@ -242,6 +264,7 @@ def _build(entry: Path, reader: ImageReader, form: Preparation) -> DecodedImages
             file.write(result.pixels.data)
             digest.update(result.pixels.data)
             sides.append(result.source_side)
+            square_sides.append(result.square_side)
             if result.is_flattened:
                 flattened.append(reader.names[at])
                 _refuse_many_flattened(reader, flattened, form.window, seen=at + 1)
@@ -251,6 +274,7 @@ def _build(entry: Path, reader: ImageReader, form: Preparation) -> DecodedImages
         "digest": digest.hexdigest(),
         "unreadable": list(unreadable.items()),
         "source_side": int(np.median(sides)),
+        "enlarged": _enlarged(square_sides, form.size),
     }
     # The record is written last, since it marks the entry as complete.
     with written_atomically(entry.with_suffix(".json")) as file:

@@ -41,7 +41,7 @@ def parquet_source(paths: Sequence[epath.Path], names: Sequence[str], location: 
             )
         with contextlib.closing(_Cursor(paths, column)) as cursor:
             titles = [table.place(row) for row in range(len(table))]
-            yield np.ones(len(table), bool), ImageReader(str(location), titles, "", cursor.read, paths)
+            yield RowImages(np.ones(len(table), bool), ImageReader(str(location), titles, "", cursor.read, paths))
 
     return Source(table, pictures)
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
@@ -15,8 +16,16 @@ from causalgan_jax.data.tables.file_column import match_files
 from causalgan_jax.data.tables.table import Table
 from causalgan_jax.errors import DataError
 
-# Whether each row of the table has an image, and a reader of those images.
-RowImages = tuple[Bool[np.ndarray, " rows"], ImageReader]
+
+class RowImages(NamedTuple):
+    has_picture: Bool[np.ndarray, " rows"]
+    reader: ImageReader  # of the rows that have one
+    without_row: Sequence[str] = ()  # the other files in a folder or zip
+    reader_of: Callable[[Sequence[str]], ImageReader] | None = None  # of any files in it
+
+    def reader_with(self, others: Sequence[str]) -> ImageReader:
+        """Reads the rows' images, and then these files."""
+        return self.reader_of([*self.reader.names, *others]) if self.reader_of and others else self.reader
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +50,9 @@ def files_source(table: Table, names: Sequence[str], images: epath.Path | None) 
             stored = {_as_chexpert_names_it(file): file for file in files.names}
             matched = match_files(table, names, list(stored), images)
             has_picture = np.array([file is not None for file in matched])
-            yield has_picture, files.reader([stored[file] for file in matched if file is not None])
+            labelled = [stored[file] for file in matched if file is not None]
+            without_row = sorted(set(files.names) - set(labelled))
+            yield RowImages(has_picture, files.reader(labelled), without_row, files.reader)
 
     return Source(table, pictures, folder=images)
 

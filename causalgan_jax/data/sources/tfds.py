@@ -61,7 +61,7 @@ def tfds_source(name: str, names: Sequence[str], cache: Path) -> Source:
                 return b"".join(example[key].bytes_list.value)
 
             titles = [f"{split}[{place}]" for split, place in zip(split_of, place_in_split, strict=True)]
-            yield np.ones(len(titles), bool), ImageReader(source, titles, " ".join(titles), read, files)
+            yield RowImages(np.ones(len(titles), bool), ImageReader(source, titles, " ".join(titles), read, files))
 
     held_out = ~np.isin(split_of, _training_splits(list(splits)))
     return Source(Table.from_frame(frame, source), pictures, lambda: held_out, builder.data_path)

@@ -45,7 +45,8 @@ def current_record(record: Json) -> Json:
         if record["data"].get("groups") == "none" and not record["config"]["data.group"]:
             settings["data.group"] = "none"
         record = record | {"config": record["config"] | settings, "data": record["data"] | {"weights": "none"}}
-    return record
+    # Before there was this setting, an image with no row was never used.
+    return record | {"config": {"data.unlabelled": "none"} | record["config"]}
 
 
 def run_ids(record: Json) -> dict[str, str]:
