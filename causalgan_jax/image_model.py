@@ -21,11 +21,14 @@ class ImageModel:
             order: a numeric label in its own units, and a category as its position in `Model.labels[i].categories`.
         shape: `(side, side, channels)` of an image, with 1 or 3 channels.
         jittable: whether JAX can trace the methods. If not, they get NumPy arrays and run outside `jit`.
+        batch_size: the most rows that a method gets at once. A jittable model always gets that many, so that it is
+            compiled once. By default the size suits a small network.
     """
 
     labels: tuple[str, ...]
     shape: tuple[int, int, int]
     jittable: bool = True
+    batch_size: int | None = None
 
     def sample_latent(self, weights: Tree, keys: Array) -> Latent:
         """A draw from the prior for each of the `n` JAX keys: any pytree whose arrays have `n` rows."""
@@ -40,7 +43,7 @@ class ImageModel:
         raise NotImplementedError
 
     def read_labels(self, weights: Tree, images: Pictures) -> Codes:
-        """Optional: the labels that real images show. Without it, `encode` must be given them all."""
+        """Optional: the labels that real images show. Without it, the run's own model reads them, if it can."""
         raise NotImplementedError
 
     def refine_latent(self, weights: Tree, images: Pictures, latent: Latent, labels: Codes, steps: Array) -> Latent:

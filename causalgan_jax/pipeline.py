@@ -24,6 +24,7 @@ from causalgan_jax.evaluation.images.monitor import Monitor
 from causalgan_jax.evaluation.images.realism import MIN_IMAGES
 from causalgan_jax.evaluation.judge.training import obtain_judge
 from causalgan_jax.evaluation.measures import measure_fully, measure_quickly
+from causalgan_jax.evaluation.own_generator import at_size_of, require_own_generator
 from causalgan_jax.files.paths import PathLike
 from causalgan_jax.generators.catalogue import RECIPES
 from causalgan_jax.graph import read_graph
@@ -34,12 +35,12 @@ from causalgan_jax.model.migrations import MODEL_FILE
 from causalgan_jax.report.data_summary import describe_data
 from causalgan_jax.report.descriptions import describe_graph_check, headline
 from causalgan_jax.report.figures import write_figures, write_graph
-from causalgan_jax.report.page import REPORT_FILE, read_metrics, write_report
+from causalgan_jax.report.page import REPORT_FILE, read_metrics, report_folder, write_report
 from causalgan_jax.training import controller_job, devices, image_jobs, preflight
 from causalgan_jax.training.cluster import join_cluster
 from causalgan_jax.training.fine_tuning import sources_in
 from causalgan_jax.training.loop import Loop
-from causalgan_jax.training.plan import Plan, default_judge_steps, network_and_recipe
+from causalgan_jax.training.plan import MAX_DEFAULT_JUDGE_STEPS, Plan, default_judge_steps, network_and_recipe
 from causalgan_jax.training.progress import say
 from causalgan_jax.training.run_folder import RunFolder
 
@@ -98,6 +99,7 @@ def train(
 def evaluate(
     workdir: PathLike,
     *,
+    params: Model | None = None,
     n: int = 2000,
     dinov2: PathLike = "facebook/dinov2-small",
     dinov2_side: int = SIDE,
@@ -110,6 +112,8 @@ def evaluate(
 
     Args:
         workdir: the run folder.
+        params: the run's model with a generator of your own, from `with_generator`, to measure in its place. It is
+            measured at the size of the run's images, and its report goes to `generators/CLASS/` in the run folder.
         n: how many generated images are compared with as many real ones.
         dinov2: the network in whose features they are compared: a model hub name or a folder.
         dinov2_side: the side in pixels at which it sees images, a multiple of 14. Published figures use 224.
@@ -130,18 +134,22 @@ def evaluate(
     run = RunFolder(workdir)
     config = run.config()
     model = load(workdir)
-    has_images = model.image_model is not None
-    network = load_inception(os.fspath(inception)) if fid and has_images else None
     subject = _subject(config, run)
+    if params is not None:
+        require_own_generator(params, model)
+        subject["own_generator"] = type(params.image_model).__name__
+    has_images = params is not None or model.image_model is not None
+    network = load_inception(os.fspath(inception)) if fid and has_images else None
     dataset = _load(config, model.graph, model, labels, images, with_images=has_images)
     run.require_same_data(dataset)
     dataset = image_jobs.with_filled_gaps(dataset, model)
     judge = None
     if has_images:
-        generator = run.plan().generator
-        steps = config.evaluation.judge_steps or max(default_judge_steps(generator.steps if generator else 0), 1)
         loop = Loop(config.seed, config.checkpoint_every, config.log_every, run.logs)
-        judge = obtain_judge(config, dataset, steps, run, loop)
+        judge = obtain_judge(config, dataset, _judge_steps(config, run, model), run, loop)
+    if params is not None:
+        model = at_size_of(dataset, params)
+    folder = report_folder(run, subject)
 
     def report() -> None:
         evaluation = measure_fully(
@@ -158,15 +166,24 @@ def evaluate(
             say("Measuring the FID")
             evaluation.findings["fid"] = Finding(fid_scores(model, dataset.images, network, n=int(fid)))
         check = check_fit(model, dataset)
-        figures = write_figures(model, run.figures)
+        figures = write_figures(model, folder.figures)
         write_report(run, subject, check, evaluation, figures, in_memory=labels is not None)
         for reason in evaluation.missing:
             say(reason)
-        _announce(run)
+        _announce(folder)
 
     with devices.explained_failures("The evaluation", "lower n or fid"):
         devices.on_first_host(report)
-    return read_metrics(run)
+    return read_metrics(folder)
+
+
+def _judge_steps(config: ConfigDict, run: RunFolder, model: Model) -> int:
+    if config.evaluation.judge_steps:
+        return int(config.evaluation.judge_steps)
+    if model.image_model is None:  # the judge is for a user's generator alone
+        return MAX_DEFAULT_JUDGE_STEPS
+    generator = run.plan().generator
+    return max(default_judge_steps(generator.steps if generator else 0), 1)
 
 
 def run_dataset(workdir: PathLike) -> Dataset:

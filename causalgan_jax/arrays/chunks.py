@@ -32,8 +32,10 @@ def numpy_unless_traced(tree: Any) -> Any:
     return jax.tree.map(lambda array: array if is_traced(array) else np.asarray(array), tree)
 
 
-def in_chunks(function: Callable[..., Any], *rows: Any, size: int, finish: Callable[[Any], Any] = lambda x: x) -> Any:
-    """Applies `function` to exactly `size` rows at a time. The last chunk is filled up by repeating a row.
+def in_chunks(
+    function: Callable[..., Any], *rows: Any, size: int, fill: bool = True, finish: Callable[[Any], Any] = lambda x: x
+) -> Any:
+    """Applies `function` to `size` rows at a time. With `fill`, the last chunk is filled up by repeating a row.
 
     `finish` is applied to each chunk's result once that is on the host, while the next chunk runs.
     """
@@ -41,10 +43,11 @@ def in_chunks(function: Callable[..., Any], *rows: Any, size: int, finish: Calla
     chunks = _row_numbers(n, size)
     if not is_traced(rows):
         rows = numpy_unless_traced(rows)
+        taken = list(chunks) if fill else np.split(np.arange(n), range(size, n, size))
         # The result may still be traced: under an enclosing jit, or if the function closes over a traced array.
-        first = function(*_take(rows, chunks[0]))
+        first = function(*_take(rows, taken[0]))
         if not is_traced(first):
-            others = (function(*_take(rows, chunk)) for chunk in chunks[1:])
+            others = (function(*_take(rows, chunk)) for chunk in taken[1:])
             return _joined(itertools.chain([first], others), n, IN_FLIGHT, finish)
     chunked_rows = jax.tree.map(lambda array: jnp.asarray(array)[chunks], rows)
     stacked = jax.lax.map(lambda chunk: finish(function(*chunk)), chunked_rows)
@@ -57,12 +60,13 @@ def across_devices(
     *rows: Any,
     size: int,
     side: int,
+    grow: bool = True,
     finish: Callable[[Any], Any] = lambda x: x,
 ) -> Any:
     """`in_chunks` for a compiled `function(weights, *rows)` of images, with `size` rows to a chunk on a CPU.
 
-    This host's accelerators take larger chunks in turn. Each runs a program of its own, with no collective, so this
-    is safe in a thread beside training, and on one host of several.
+    This host's accelerators take chunks in turn, larger ones with `grow`. Each runs a program of its own, with no
+    collective, so this is safe in a thread beside training, and on one host of several.
     """
     devices = accelerators()
     # Under an enclosing jit even constants are traced. Weights that their owner has sharded may not fit on one device.
@@ -70,7 +74,7 @@ def across_devices(
         return in_chunks(functools.partial(function, weights), *rows, size=size, finish=finish)
     rows = numpy_unless_traced(rows)
     n = len(jax.tree.leaves(rows)[0])
-    growth = min(GROWTH, MAX_ROWS // size, MAX_PIXELS // (size * side**2))
+    growth = min(GROWTH, MAX_ROWS // size, MAX_PIXELS // (size * side**2)) if grow else 1
     chunks = _row_numbers(n, size * max(1, growth))
     copies = [jax.device_put(weights, device) for device in devices]
 

@@ -3,11 +3,15 @@
 On JAX 0.10 the GPU compiler fails on `jax.image.resize` at some sizes, where it fuses a transposition into a product.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 Maps = Float[Array, "n height width channels"]
+
+LUMA = (0.299, 0.587, 0.114)  # of red, green and blue, as in Pillow
 
 
 def resize(maps: Maps, side: int, method: str, *, antialias: bool = True) -> Maps:
@@ -22,6 +26,17 @@ def resize(maps: Maps, side: int, method: str, *, antialias: bool = True) -> Map
         resized = jax.lax.optimization_barrier(jnp.matmul(rows, weights, precision="highest"))
         maps = jnp.moveaxis(resized.reshape(*lines.shape[:-1], side), -1, axis)
     return maps
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def converted(pictures: Maps, shape: tuple[int, int, int]) -> Maps:
+    """Pictures from -1 to 1 with another side, or grey in place of colour, or the reverse."""
+    side, _, channels = shape
+    pictures = jnp.asarray(pictures, jnp.float32)
+    if channels < pictures.shape[3]:
+        pictures = jnp.matmul(pictures, jnp.array(LUMA)[:, None], precision="highest")
+    pictures = resize(pictures.clip(-1, 1), side, "lanczos3").clip(-1, 1)
+    return jnp.broadcast_to(pictures, (len(pictures), *shape))
 
 
 def upsample(maps: Maps) -> Maps:

@@ -207,7 +207,7 @@ class Explorer:
         return individual
 
     def _encode(self, upload: Upload, question: Question) -> Samples:
-        if not rendering.require_image_model(self.model).can_read_labels:
+        if not rendering.require_image_model(self.model).can_read_labels and self.model.label_reader is None:
             needed = [self.model.graph.names[column] for column in self.model.image_columns]
             if missing := [name for name in needed if name not in question.known]:
                 raise QueryError(f"This model cannot read a photograph's labels: give the true {', '.join(missing)}.")

@@ -13,13 +13,17 @@ import safetensors.numpy
 from etils import epath
 from flax import traverse_util
 
+from causalgan_jax.arrays.tensors import is_tensor, to_numpy, to_tensor
 from causalgan_jax.errors import RunError
 from causalgan_jax.model.migrations import FORMAT, require_known_format
 from causalgan_jax.stage import Tree
 
 
 def arrays_bytes(tree: Tree, header: dict[str, Any]) -> bytes:
-    """The tree may hold dicts, lists, tuples, None, Python scalars and arrays, which all come back as they were."""
+    """The tree may hold dicts, lists, tuples, None, Python scalars and arrays, which all come back as they were.
+
+    So do PyTorch's tensors, but on the CPU.
+    """
     flat: dict[str, np.ndarray] = {}
     header = {"format": FORMAT, **header, "tree": _describe(tree, "", flat)}
     header = json.loads(json.dumps(header))  # the checksum is of the header as it will be read
@@ -57,6 +61,8 @@ def _describe(node: Tree, name: str, flat: dict[str, np.ndarray]) -> Any:
         return {type(node).__name__: [_describe(child, f"{name}/{i}", flat) for i, child in enumerate(node)]}
     if isinstance(node, jax.Array) and jnp.issubdtype(node.dtype, jax.dtypes.prng_key):
         return {"key": _describe(jax.random.key_data(node), name, flat), "impl": str(jax.random.key_impl(node))}
+    if is_tensor(node):
+        return {"tensor": _describe(to_numpy(node), name, flat)}
     if not hasattr(node, "dtype") or (array := np.array(node, order="C")).dtype.kind in "OSUMm":
         raise TypeError(f"{name.lstrip('/')} is a {type(node).__name__}")
     name = name.lstrip("/") + (f"#{len(flat)}" if name.lstrip("/") in flat else "")
@@ -76,6 +82,8 @@ def _rebuild(node: Any, flat: dict[str, np.ndarray]) -> Tree:
             return tuple(_rebuild(child, flat) for child in children)
         case {"key": data, "impl": impl}:
             return jax.random.wrap_key_data(_rebuild(data, flat), impl=impl)
+        case {"tensor": array}:
+            return to_tensor(_rebuild(array, flat))
         case {"array": name, "dtype": dtype}:
             return flat[name].view(jnp.dtype(dtype))[..., 0]
         case {"array": name}:

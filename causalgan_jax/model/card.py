@@ -11,6 +11,7 @@ from causalgan_jax.model.definition import Model
 
 CARD_FILE = "README.md"
 _OPENING = "---\nlibrary_name: causalgan-jax\ntags: [causal-inference, gan, jax]\n---\n"
+_READER = "\nTo read photographs' labels, it also holds the generator that was trained on the data's images."
 
 
 def write_card(model: Model, folder: epath.Path, pooled_labels: Sequence[str]) -> None:
@@ -36,6 +37,7 @@ def _card(model: Model, pooled_labels: Sequence[str]) -> str:
     ]
     hidden = [f"\nA hidden cause is assumed for {plain(' and '.join(names))}." for names in model.graph.confounded()]
     pooled = [f"\nThe rare values of {plain(name)} were pooled or left out." for name in pooled_labels]
+    reader = [_READER] if model.label_reader else []
     return "\n".join(
         [
             _OPENING,
@@ -47,6 +49,7 @@ def _card(model: Model, pooled_labels: Sequence[str]) -> str:
             *rows,
             *hidden,
             *pooled,
+            *reader,
             "\nIts causal answers hold only if this graph does. The file holds weights, the names of the categories "
             "that at least ten people have, each numeric label's smoothed distribution, and which combinations of "
             "causes are common. It holds no row of the table, but it is not differentially private. Before sharing "

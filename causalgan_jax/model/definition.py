@@ -9,6 +9,7 @@ from flax import struct
 from jaxtyping import Int, UInt32
 
 from causalgan_jax.arrays.chunks import is_traced
+from causalgan_jax.arrays.tensors import is_tensor, to_numpy
 from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.data.conventions import Conventions
 from causalgan_jax.data.images.windows import Window
@@ -42,6 +43,9 @@ class Model(struct.PyTreeNode):
     fit: str = struct.field(pytree_node=False, default="crop")
     conventions: Conventions = struct.field(pytree_node=False, default_factory=Conventions)  # for further tables
     weight: str = struct.field(pytree_node=False, default="")  # `data.weight`, likewise
+    # The run's built-in model, which reads photographs' labels for a user's image model that cannot.
+    label_reader: ImageModel | None = struct.field(pytree_node=False, default=None)
+    reader_weights: Tree = None
 
     @property
     def graph(self) -> Graph:
@@ -80,8 +84,11 @@ class Model(struct.PyTreeNode):
 def _checksum(weights: Tree) -> int:
     if is_traced(weights):
         return 0
+    # A sum ignores the order, which changes when an OrderedDict is loaded as a dict.
     total = 1
     for leaf in jax.tree.leaves(weights):
+        if is_tensor(leaf):
+            leaf = to_numpy(leaf)
         if isinstance(leaf, np.ndarray | jax.Array) and not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.extended):
-            total = zlib.crc32(np.asarray(leaf).tobytes(), total)
-    return total
+            total += zlib.crc32(np.asarray(leaf).tobytes())
+    return total % 2**32

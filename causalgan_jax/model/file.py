@@ -27,7 +27,7 @@ from causalgan_jax.model.migrations import MODEL_FILE, RECORD_FILE
 from causalgan_jax.model.migrations.controller import shareable
 from causalgan_jax.model.migrations.gan import with_coarse_labels
 from causalgan_jax.model.migrations.header import Json, current_model, with_fitted_rows
-from causalgan_jax.model.pooling import pooled
+from causalgan_jax.model.pooling import common_labels, pooled
 from causalgan_jax.stage import Tree
 
 HUB = "hf://"
@@ -36,7 +36,8 @@ HUB = "hf://"
 def save(params: Model, folder: PathLike) -> None:
     """Writes just the model, as `model.safetensors`, with a model card: no checkpoints, images or rows of the table.
 
-    Categories that fewer than ten people have are pooled, in a controller that is fitted anew.
+    Categories that fewer than ten people have are pooled, in a controller that is fitted anew. A label reader that
+    `with_generator` kept is written too, unless it has learned such categories.
 
     Args:
         params: a trained model.
@@ -50,7 +51,7 @@ def save(params: Model, folder: PathLike) -> None:
     path = as_path(folder)
     if (path / RECORD_FILE).exists():
         raise RunError(f"{folder} holds a training run, whose model would be overwritten: choose another folder.")
-    shared, pooled_labels = pooled(_shareable(params))
+    shared, pooled_labels = pooled(_shareable(_without_revealing_reader(params)))
     content = _model_bytes(shared)
     # Earlier releases kept replaced models inside the folder, where they would be shared too.
     for earlier in [*path.glob(MODEL_FILE), *path.glob("model.before-*.safetensors")]:
@@ -101,6 +102,7 @@ def load(folder: PathLike, *, image_models: Iterable[type[ImageModel]] = ()) -> 
     )
     labels = tuple(map(kinds.from_json, header["labels"]))
     image_model, image_weights = _read_image_model(header["image_model"], arrays["image_model"], image_models)
+    reader = header.get("label_reader")
     return Model(
         Controller.from_json(graph, labels, header["controller"]),
         jax.device_put(arrays["controller"]),
@@ -113,6 +115,8 @@ def load(folder: PathLike, *, image_models: Iterable[type[ImageModel]] = ()) -> 
         fit=header["fit"],
         conventions=Conventions.from_json(header["conventions"]),
         weight=header["weight"],
+        label_reader=catalogue.from_config(reader) if reader else None,
+        reader_weights=jax.device_put(arrays.get("label_reader")),
     )
 
 
@@ -129,10 +133,29 @@ def write_model(model: Model, folder: epath.Path, origin: Json | None = None) ->
 def _shareable(model: Model) -> Model:
     """Without the exact extremes and rare values that the labels of formats 1 and 2 held."""
     controller, weights = shareable(model.controller, model.controller_params)
-    image_model = model.image_model
-    if isinstance(image_model, catalogue.BuiltIn):
-        image_model = catalogue.from_config(with_coarse_labels(image_model.config()))
-    return model.replace(controller=controller, controller_params=weights, image_model=image_model)
+    return model.replace(
+        controller=controller,
+        controller_params=weights,
+        image_model=_coarsened(model.image_model),
+        label_reader=_coarsened(model.label_reader),
+    )
+
+
+def _coarsened(image_model: ImageModel | None) -> ImageModel | None:
+    if not isinstance(image_model, catalogue.BuiltIn):
+        return image_model
+    return catalogue.from_config(with_coarse_labels(image_model.config()))
+
+
+def _without_revealing_reader(model: Model) -> Model:
+    """The label reader is a whole generator, which would draw the people of any rare category that it has learned."""
+    if model.label_reader is None or set(model.label_reader.labels) <= set(common_labels(model)):
+        return model
+    warn(
+        f"The run's label reader is not saved, since it may have learned values that fewer than {FEW_ROWS} people "
+        "have: give encode the labels of each photograph, or define read_labels."
+    )
+    return model.replace(label_reader=None, reader_weights=None)
 
 
 def _from_hub(address: str) -> epath.Path:
@@ -162,6 +185,7 @@ def _model_bytes(model: Model, origin: Json | None = None) -> bytes:
         "labels": [kinds.to_json(label) for label in model.labels],
         "controller": model.controller.to_json(),
         "image_model": model.image_model and _describe_image_model(model.image_model),
+        "label_reader": model.label_reader and model.label_reader.config(),
         "crop": model.crop,
         "source_side": model.source_side,
     }
@@ -169,6 +193,7 @@ def _model_bytes(model: Model, origin: Json | None = None) -> bytes:
         "controller": model.controller_params,
         "support": model.support and model.support.to_tree(),
         "image_model": model.image_weights,
+        "label_reader": model.reader_weights,
     }
     if model.image_model and model.image_model.weights_like() is not None:
         arrays["image_model"] = jax.tree.leaves(model.image_weights)

@@ -65,6 +65,15 @@ def pooled(model: Model) -> tuple[Model, list[str]]:
     return shared, [labels[index].name for index in poolings]
 
 
+def common_labels(model: Model) -> list[str]:
+    """The labels that have no category of fewer than ten people."""
+    support = model.support
+    if support is None:
+        return list(model.graph.names)
+    rare = support.rare or _estimated_rare(model, support)
+    return [label.name for label, found in zip(model.labels, rare, strict=True) if not found.codes]
+
+
 def _reveals_people(model: Model, index: int) -> bool:
     """Whether a rare value of the label says anything of the people who have it.
 

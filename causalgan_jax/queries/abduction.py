@@ -20,6 +20,7 @@ from causalgan_jax.image_model import ImageModel
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
 from causalgan_jax.queries.keys import fresh_key, split_key
+from causalgan_jax.queries.label_reader import with_labels_read
 from causalgan_jax.queries.samples import Origin, Samples
 from causalgan_jax.queries.sources import read_photos
 from causalgan_jax.queries.values import column_of_codes
@@ -113,6 +114,7 @@ def _abduct_images(model: Model, pixels: Pixels, codes: Codes, steps: int, key: 
     name = type(image_model).__name__
     if steps and not image_model.can_refine:
         raise QueryError(f"refine={steps} cannot work, since {name} has no refine_latent: define it, or leave it at 0.")
+    codes = with_labels_read(model, pixels, codes)
     columns = model.image_columns
     if not image_model.can_read_labels and not is_traced(codes):
         missing = columns[np.isnan(codes[:, columns]).any(0)]

@@ -1,6 +1,7 @@
 """Putting a user's own image model under a trained controller."""
 
 import functools
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from causalgan_jax.image_model import ImageModel
 from causalgan_jax.labels.names import position
 from causalgan_jax.model.definition import Model
 from causalgan_jax.queries import rendering
+from causalgan_jax.queries.label_reader import with_reader_of
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.queries.samples import Samples
 from causalgan_jax.stage import Tree, keys_for
@@ -28,11 +30,13 @@ def with_generator(params: Model, image_model: ImageModel, weights: Tree) -> Mod
     """The same controller above another image model.
 
     A few images are drawn at once, to check their shape and range, that they repeat, and that none depends on another.
+    If the image model has `abduct` but no `read_labels`, the built-in model of `params` is kept to read photographs'
+    labels, and `save` writes it too.
 
     Args:
         params: a trained model, with or without images.
         image_model: an instance of your subclass of `ImageModel`.
-        weights: any pytree, which is passed to its methods and which `save` writes.
+        weights: any pytree of arrays or PyTorch tensors, which is passed to its methods and which `save` writes.
 
     Returns:
         A new model, for every function that takes one.
@@ -50,11 +54,14 @@ def with_generator(params: Model, image_model: ImageModel, weights: Tree) -> Mod
     shape = tuple(getattr(image_model, "shape", ()))
     if len(shape) != 3 or shape[0] != shape[1] or shape[2] not in (1, 3):
         raise QueryError(f"{name}.shape is {shape}: give (side, side, channels), for squares with 1 or 3 channels.")
-    model = params.replace(image_model=image_model, image_weights=weights)
+    batch_size = image_model.batch_size
+    if batch_size is not None and (not isinstance(batch_size, numbers.Integral) or batch_size < 1):
+        raise QueryError(f"{name}.batch_size is {batch_size!r}: give a whole number of images, at least 1.")
+    model = with_reader_of(params, params.replace(image_model=image_model, image_weights=weights))
     people = jax.device_get(sample(model, n=TRIAL_IMAGES, key=jax.random.key(0)))
     if people.images.min() >= 127 and np.ptp(people.images) > 64:
         raise QueryError(f"{name}.decode gave no value below 0, as if its range were 0 to 1: return 2 * images - 1.")
-    _try_contract(model, people)
+    _try_contract(model, people[:batch_size])  # rows can affect each other only within one batch
     return model
 
 
@@ -67,7 +74,7 @@ def _try_contract(model: Model, people: Samples) -> None:
     image_model = rendering.require_image_model(model)
     name = type(image_model).__name__
     key = jax.random.key(0)
-    everyone = np.arange(TRIAL_IMAGES)
+    everyone = np.arange(len(people))
 
     def decoded(rows: Rows) -> Pixels:
         return rendering.draw_images(model, people[rows].image_noise, people[rows].codes)
@@ -81,20 +88,19 @@ def _try_contract(model: Model, people: Samples) -> None:
         return rendering.draw_images(model, latent, people[rows].codes)
 
     # Every trial has a batch of one size, which rounds alike.
-    _require_pure(decoded, f"{name}.decode", "the latent")
+    _require_pure(decoded, everyone, f"{name}.decode", "the latent")
     if _differ(np.asarray(decoded(everyone[::-1]))[::-1], people.images):
         raise QueryError(f"{name}.decode gave a result that depends on its place in the batch: {_cure('the latent')}.")
-    _require_pure(sampled, f"{name}.sample_latent", "the keys")
+    _require_pure(sampled, everyone, f"{name}.sample_latent", "the keys")
     if image_model.can_abduct:
-        _require_pure(reconstructed, f"{name}.abduct", "the keys")
+        _require_pure(reconstructed, everyone, f"{name}.abduct", "the keys")
 
 
-def _require_pure(draw: Callable[[Rows], Pixels], method: str, source: str) -> None:
-    rows = np.arange(TRIAL_IMAGES)
+def _require_pure(draw: Callable[[Rows], Pixels], rows: Rows, method: str, source: str) -> None:
     pixels = np.asarray(draw(rows))
     if _differ(pixels, draw(rows)):
         raise QueryError(f"{method} gave two results for the same input: {_cure(source)}.")
-    kept = rows < TRIAL_IMAGES // 4
+    kept = rows < len(rows) / 4
     if _differ(pixels[kept], np.asarray(draw(np.where(kept, rows, 0)))[kept]):
         raise QueryError(f"{method} gave a result that depends on the other rows: {_cure(source)}.")
 
@@ -108,7 +114,7 @@ def _cure(source: str) -> str:
     return f"take all noise from {source}, and turn off dropout and batch statistics"
 
 
-def _abduct(image_model: ImageModel, weights: Tree, key: Array, pixels: Pixels, labels: Codes, numbers: Any) -> Latent:
+def _abduct(image_model: ImageModel, weights: Tree, key: Array, pixels: Pixels, labels: Codes, rows: Any) -> Latent:
     pictures = rendering.pictures_for(image_model, pixels)
-    latent = image_model.abduct(weights, pictures, labels, keys_for(key, numbers))
-    return rendering.checked_latent(image_model, "abduct", latent, len(numbers))
+    latent = image_model.abduct(weights, pictures, labels, keys_for(key, rows))
+    return rendering.checked_latent(image_model, "abduct", latent, len(rows))

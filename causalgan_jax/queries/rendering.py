@@ -21,7 +21,7 @@ from causalgan_jax.queries.samples import Origin, Samples
 from causalgan_jax.queries.values import column_of_codes
 from causalgan_jax.stage import Tree, keys_for
 
-CHUNK = 32  # on a CPU
+CHUNK = 32  # on a CPU, for an image model that states no batch size
 # A flow or a diffusion model may overshoot -1 to 1, which is clipped. Values beyond this are on another scale.
 MAX_PIXEL = 4
 
@@ -125,17 +125,22 @@ def apply(function: Callable[..., Any], image_model: ImageModel, weights: Tree, 
 def for_each_row(
     function: Callable[..., Any], model: Model, *rows: Any, shared: tuple[Any, ...] = (), size: int = CHUNK
 ) -> Any:
-    """Calls `function(image_model, weights, *shared, *rows)` on a chunk of rows at a time."""
+    """Calls `function(image_model, weights, *shared, *rows)` on a chunk of rows at a time.
+
+    A chunk has the image model's `batch_size`, or else `size`.
+    """
     image_model = require_image_model(model)
+    size = image_model.batch_size or size
 
     def chunk(constants: tuple[Any, ...], *rows: Any) -> Any:
         return function(image_model, *constants, *rows)
 
     constants = model.image_weights, *shared
     if image_model.jittable:
-        return across_devices(chunk, constants, *rows, size=size, side=image_model.shape[0])
+        grow = image_model.batch_size is None
+        return across_devices(chunk, constants, *rows, size=size, side=image_model.shape[0], grow=grow)
     # Any other model chooses its own device, and needs no chunk filled up to one size.
-    return in_chunks(functools.partial(chunk, constants), *rows, size=min(size, len(jax.tree.leaves(rows)[0])))
+    return in_chunks(functools.partial(chunk, constants), *rows, size=size, fill=False)
 
 
 def pictures_for(image_model: ImageModel, pixels: Pixels) -> Any:

@@ -14,7 +14,7 @@ from causalgan_jax.evaluation.withholding import withhold
 from causalgan_jax.files.paths import is_remote
 from causalgan_jax.files.whole import write_whole
 from causalgan_jax.model.definition import Model
-from causalgan_jax.report import summary
+from causalgan_jax.report import own_generator, summary
 from causalgan_jax.report.advice import Adviser
 from causalgan_jax.report.figures import Figures, draw_curves, write_contrasts
 from causalgan_jax.report.graph_drawing import graph_svg
@@ -27,6 +27,13 @@ from causalgan_jax.training.run_folder import RunFolder
 METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
 REAL_IMAGES_FILE = "private/real_images.html"
+GENERATORS = "generators"  # the folder of the reports on a user's generators
+
+
+def report_folder(run: RunFolder, subject: Numbers) -> RunFolder:
+    """The run's own folder, or one inside it for a user's generator, which has no logs."""
+    name = subject.get("own_generator")
+    return RunFolder(run.path / GENERATORS / name) if name else run
 
 
 def write_report(
@@ -44,6 +51,7 @@ def write_report(
     """
     model = figures.model
     config = run.config()
+    folder = report_folder(run, subject)
     measured = {
         "form": evaluation.form,
         "subject": subject,
@@ -54,14 +62,16 @@ def write_report(
         **{name: finding.numbers for name, finding in evaluation.findings.items()},
     }
     metrics = withhold(measured, model.labels)
-    metrics["more_training"] = summary.more_training(metrics, read_history(run.logs, "monitor"))
+    metrics["more_training"] = summary.more_training(metrics, read_history(folder.logs, "monitor"))
     metrics["verdicts"] = verdicts(metrics)
     metrics["more_training"] = summary.in_view_of_verdicts(metrics)
     metrics["summary"] = summary.summary(metrics)
+    if "own_generator" in subject:
+        metrics = own_generator.adapted(metrics)
 
     findings = evaluation.findings.items()
     if real_sheets := {name: finding.sheets for name, finding in findings if finding.private}:
-        _write_real_images(run.path / REAL_IMAGES_FILE, run.path.name, real_sheets)
+        _write_real_images(folder.path / REAL_IMAGES_FILE, run.path.name, real_sheets)
     script = Python(metrics["has_images"]) if in_memory else Commands(is_remote(run.path))
     withheld = [entry["withheld"] for entry in check["marginals"].values()]
     page = render(
@@ -73,14 +83,14 @@ def write_report(
         drawing=graph_svg(model.graph),
         samples=figures.samples,
         sheets={name: finding.sheets for name, finding in findings if not finding.private},
-        contrasts=write_contrasts(model, withheld, run.figures),
-        curves=draw_curves(run.logs),
+        contrasts=write_contrasts(model, withheld, folder.figures),
+        curves=draw_curves(folder.logs),
         advice=Adviser(run, config, model, metrics, script).advice(),
         where_to_run=script.where,
         real_images_file=REAL_IMAGES_FILE,
     )
-    write_whole(run.path / REPORT_FILE, page)
-    write_whole(run.path / METRICS_FILE, json.dumps(metrics, indent=1, allow_nan=False).encode())
+    write_whole(folder.path / REPORT_FILE, page)
+    write_whole(folder.path / METRICS_FILE, json.dumps(metrics, indent=1, allow_nan=False).encode())
 
 
 def read_metrics(run: RunFolder) -> Numbers:
