@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import string
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -54,15 +55,83 @@ def test_a_flow_inverts_its_own_samples(tiny_run, tmp_path):
     assert error < 0.1 * moved  # rounding to 8 bits leaves some error
 
 
-def test_a_pytorch_module_learns_and_is_saved_whole(tiny_run, tmp_path):
-    pytest.importorskip("torch")
-    own = example("pytorch_vae")
-    direct = own.main(tiny_run, tmp_path, 100).loc["direct"]
-    assert direct.change > 1 and direct.observed > 1  # long hair darkens a picture
-    model, (labels, looks) = cg.load(tmp_path, image_models=[own.Vae]), demo_people(16, seed=2)
-    photos, table = draw_faces(labels, looks, 32), pd.DataFrame(labels)
-    scores = cg.score_edits(model, photos, table, predictors={}, features=None, set_labels="Male")
-    assert 1 < scores.composition_1["Male"] < 40  # its reconstructions are blurred, but like the photographs
+def save_random_pipeline(folder):
+    """Stable Diffusion's parts, tiny and untrained, with a token for each letter."""
+    torch, diffusers, transformers = map(pytest.importorskip, ("torch", "diffusers", "transformers"))
+    torch.manual_seed(0)
+    letters = [letter + end for letter in string.ascii_lowercase for end in ("", "</w>")]
+    vocabulary = {token: number for number, token in enumerate(["<|startoftext|>", "<|endoftext|>", *letters])}
+    text = transformers.CLIPTextConfig(
+        vocab_size=len(vocabulary),
+        hidden_size=8,
+        intermediate_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        bos_token_id=0,
+        eos_token_id=1,
+    )
+    diffusers.StableDiffusionPipeline(
+        vae=diffusers.AutoencoderKL(
+            down_block_types=["DownEncoderBlock2D"] * 2,
+            up_block_types=["UpDecoderBlock2D"] * 2,
+            block_out_channels=(8, 8),
+            norm_num_groups=2,
+            scaling_factor=4.0,
+        ),
+        text_encoder=transformers.CLIPTextModel(text),
+        tokenizer=transformers.CLIPTokenizer(vocabulary, [], model_max_length=77),
+        unet=diffusers.UNet2DConditionModel(
+            sample_size=4,
+            down_block_types=["CrossAttnDownBlock2D"],
+            up_block_types=["CrossAttnUpBlock2D"],
+            mid_block_type=None,
+            block_out_channels=(8,),
+            layers_per_block=1,
+            norm_num_groups=2,
+            cross_attention_dim=8,
+            attention_head_dim=2,
+        ),
+        scheduler=diffusers.PNDMScheduler(
+            beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", steps_offset=1, skip_prk_steps=True
+        ),
+        safety_checker=None,
+        feature_extractor=None,
+        requires_safety_checker=False,
+    ).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.slow
+def test_a_text_to_image_pipeline_draws_pairs_from_one_seed_and_inverts_photographs(tmp_path):
+    folder = save_random_pipeline(tmp_path / "pipeline")
+    torch, own = pytest.importorskip("torch"), example("text_to_image")
+    assert own.prompt([0, 1, 1, 0, 1]) == "a portrait photo of an old man with a mustache smiling"
+    photos = draw_faces(*demo_people(4, seed=2), 8)
+    run = Path(__file__).parent / "fixtures/format1/run"
+    own.main(run, tmp_path, own.TextToImage(folder, (8, 8, 3), steps=2), list(photos))
+    model = cg.load(tmp_path, image_models=[own.TextToImage])
+
+    # Each row of a counterfactual is what the pipeline draws alone, from that row's noise and its new prompt.
+    pipeline = own.load_pipeline(folder)
+    women = cg.intervene(model, {"Male": 0}, n=5, key=KEY)
+    men = cg.counterfactual(model, women, {"Male": 1})
+    for row in (1, 4):
+        prompt = own.prompt([men.labels[name][row] for name in own.WORDS])
+        noise = torch.tensor(np.asarray(women.image_noise[row]))[None]
+        (alone,) = pipeline(prompt, num_inference_steps=2, guidance_scale=3, latents=noise).images
+        np.testing.assert_allclose(np.float32(men.images[row]), np.float32(alone), atol=1)
+    assert np.abs(np.float32(men.images) - np.float32(women.images)).max() > 2
+
+    # An untrained autoencoder loses the photograph, so the inversion can return only to its reconstruction.
+    with torch.no_grad():
+        expected = pipeline.vae(torch.tensor(photos / np.float32(127.5) - 1).permute(0, 3, 1, 2)).sample
+    expected = expected.permute(0, 2, 3, 1).numpy().clip(-1, 1)
+    model = model.replace(image_model=own.TextToImage(folder, (8, 8, 3), steps=200))  # an untrained U-Net is rough
+    people = cg.encode(model, photos, {"Male": 0}, key=KEY)
+    error = np.abs(cg.render(model, people.codes, people.image_noise) - expected).mean()
+    of_another_prompt = np.abs(cg.render(model, 1 - people.codes, people.image_noise) - expected).mean()
+    between_people = np.abs(expected - expected[::-1]).mean()
+    assert error < 0.25 * min(between_people, of_another_prompt)
 
 
 @pytest.mark.slow
