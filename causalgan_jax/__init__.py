@@ -28,10 +28,11 @@ if TYPE_CHECKING:
     from causalgan_jax.pipeline import evaluate, train
     from causalgan_jax.queries.abduction import encode
     from causalgan_jax.queries.counterfactuals import counterfactual
+    from causalgan_jax.queries.grids import grid
     from causalgan_jax.queries.own_generator import with_generator
     from causalgan_jax.queries.questions import condition, intervene, probability, sample
     from causalgan_jax.queries.rendering import render
-    from causalgan_jax.queries.samples import Samples, grid
+    from causalgan_jax.queries.samples import Samples
     from causalgan_jax.queries.sweeps import sweep
 
 __version__ = "0.3.0"
@@ -85,7 +86,8 @@ _HOMES = {
     "queries.questions": ["condition", "intervene", "probability", "sample"],
     "queries.counterfactuals": ["counterfactual"],
     "queries.rendering": ["render"],
-    "queries.samples": ["Samples", "grid"],
+    "queries.samples": ["Samples"],
+    "queries.grids": ["grid"],
     "queries.sweeps": ["sweep"],
     "analysis.effect": ["effect", "mediation"],
     "evaluation.counterfactuals": ["score_edits"],
