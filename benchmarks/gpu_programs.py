@@ -100,10 +100,10 @@ def untrained(preset):
     rng = np.random.default_rng(0)
     codes = rng.integers(0, 2, (ROWS, len(graph.names))).astype(np.float32)
     scale = Scale.of_column(rng.random(ROWS, np.float32))
-    kinds = {name: Continuous(name, 0.5, 0.3, 0, 1, scale) for name in ("thickness", "intensity")}
+    kinds = {name: Continuous(name, 0.5, 0.3, 0, 1, scale) for name in ("thickness", "intensity", "age")}
     kinds["digit"] = Categorical("digit", tuple(range(10)))
     labels = tuple(kinds.get(name, Binary(name)) for name in graph.names)
-    channels = 1 if preset == "digits" else 3
+    channels = 1 if preset in ("digits", "chest") else 3
     pixels = rng.integers(0, 256, (ROWS, config.data.size, config.data.size, channels), np.uint8)
     dataset = Dataset(labels, codes, Images(pixels, np.arange(ROWS), np.zeros(ROWS, bool), ""), "", {})
     controller = Controller(graph, labels, config.controller.width)

@@ -9,10 +9,10 @@ from torch.nn import functional as F
 from torch_dcgan import Critics
 
 from causalgan_jax.generators.catalogue import NETWORKS
-from causalgan_jax.generators.shared import residual
+from causalgan_jax.generators.shared import muon, residual
 from causalgan_jax.generators.shared.recipe import LABELER_WEIGHT, LEARNING_RATE
 from causalgan_jax.generators.shared.spill import STRONG_CHANGE
-from causalgan_jax.generators.vae import autoencoder, independence, muon
+from causalgan_jax.generators.vae import autoencoder, independence
 from causalgan_jax.generators.vae import step as recipe
 
 NOISE = NETWORKS["vae"].sizes["gated"][1]

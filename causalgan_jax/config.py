@@ -66,7 +66,7 @@ SETTINGS = {
     "gan.dtype": Setting("float32", str, choices=("float32", "bfloat16")),
     "gan.convolutions": Setting("auto", str, choices=("auto", "native", "cpu")),
     "gan.steps_per_call": Setting(10, int),
-    "encoder.network": Setting("inverse", str, choices=("inverse", "vae")),
+    "encoder.network": Setting("inverse", str, choices=("inverse", "vae", "editor")),
     "encoder.steps": Setting(None, int, low=0),
     "evaluation.judge_steps": Setting(None, int, low=0),
 }
@@ -81,7 +81,8 @@ def get_config(name: str = "demo") -> ConfigDict:
     """A fresh copy of a preset, to change and pass to `train`.
 
     Args:
-        name: `demo`, `celeba`, `celeba_128`, `celeba_cpu`, `celeba_paper`, `digits`, or `custom` for your own data.
+        name: `demo`, `celeba`, `celeba_128`, `celeba_cpu`, `celeba_paper`, `chest`, `digits`, or `custom` for
+            your own data.
 
     Returns:
         Every setting, in an `ml_collections.ConfigDict`.

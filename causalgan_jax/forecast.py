@@ -35,7 +35,7 @@ def planned_jobs(
     yield job
     if plan.editor:
         untrained = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), loop.state_shapes(job))
-        yield editor_job(config, plan.editor, dataset, model_of(untrained)).job
+        yield editor_job(config, plan.editor, dataset, model_of(untrained), run).job
     if plan.judge_steps:
         yield judge_job(config, dataset, plan.judge_steps)
 
@@ -61,8 +61,8 @@ def costs(config: ConfigDict, graph: Graph, dataset: Dataset, run: RunFolder | N
             yield Cost("controller", None, time.perf_counter() - start, peak_process_memory())
         dataset = with_filled_gaps(dataset, model)
         plan = Plan.of(config)
-        if run and plan.generator and plan.generator.backbone:
-            keep_backbone(config, load_backbone(config, run), scratch)
+        if run and (stage := plan.backbone_user):
+            keep_backbone(stage.backbone, load_backbone(stage, run), scratch)
         start = time.perf_counter()
         for job in planned_jobs(config, plan, dataset, model, scratch, loop):
             trial = Trial(job, loop)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from causalgan_jax.arrays.fields import Fields
 from causalgan_jax.arrays.shapes import Codes, Latent, Pictures
 from causalgan_jax.stage import Tree
 
@@ -64,6 +65,10 @@ class ImageModel:
         All three have the model's size. By default the edit is `after` itself.
         """
         return after
+
+    def edit_fields(self, weights: Tree, latent: Latent, labels: Codes) -> Fields | None:
+        # Only the built-in editor has these, with which a photograph is edited at its own size.
+        return None
 
     def accepts_latent(self, latent: Latent) -> bool:
         """Optional, for `render`: whether `decode` takes this latent, if its shapes are not `sample_latent`'s."""

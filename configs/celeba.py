@@ -29,5 +29,5 @@ def get_config() -> ConfigDict:
     config.gan.steps_per_call = 50  # so that the devices do not wait for Python
 
     config.encoder = ConfigDict()
-    config.encoder.network = "vae"  # and a VAE beside it edits them better
+    config.encoder.network = "editor"  # it changes real photographs themselves
     return config

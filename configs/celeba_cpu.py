@@ -25,6 +25,6 @@ def get_config() -> ConfigDict:
     config.gan.backbone = "timm/resnet18.a1_in1k"
 
     config.encoder = ConfigDict()
-    config.encoder.network = "vae"  # and a VAE beside it edits them better
-    config.encoder.steps = 5000
+    config.encoder.network = "editor"  # it changes real photographs themselves
+    config.encoder.steps = 2500
     return config

@@ -20,5 +20,5 @@ def get_config() -> ConfigDict:
     config.gan.width = 24
 
     config.encoder = ConfigDict()
-    config.encoder.network = "vae"  # and a VAE beside it edits them better
+    config.encoder.network = "editor"  # for photographs and scans; "vae" suits drawings, and downloads nothing
     return config

@@ -159,8 +159,7 @@ class _Trials:
 
     def _classify(self, codes: Float[np.ndarray, "n labels"]) -> Float[np.ndarray, "n outputs"]:
         copies = _copies(self.person, len(codes))
-        images = rendering.draw_images(self.model, copies.image_noise, codes, copies.origin)
-        return classify(self.model, copies.replace(images=images), self.classifier, self.output)
+        return classify(self.model, rendering.redrawn(self.model, copies, codes), self.classifier, self.output)
 
 
 def _one_person(model: Model, photo: Any, key: Array) -> Samples:

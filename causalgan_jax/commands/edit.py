@@ -87,7 +87,7 @@ def _write_labels(labels: pd.DataFrame, sources: Sequence[str], targets: Sequenc
 def _write(model: Model, photo: Image.Image | None, before: Samples, after: Samples, target: epath.Path) -> None:
     pair = np.concatenate([np.asarray(before.images), np.asarray(after.images)])
     write_picture(target, sheets.sheet([pair]))
-    edited = framing.at_full_size(model, photo, *pair) if photo else sheets.picture(pair[1])
+    edited = framing.at_full_size(model, photo, pair[0], pair[1], after.fields) if photo else sheets.picture(pair[1])
     write_picture(_full_size(target), edited)
 
 

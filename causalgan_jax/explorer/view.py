@@ -220,7 +220,8 @@ class Explorer:
             left, _, right, _ = square_of(self.model, upload.photo)
             crop = max(1, round((right - left) * upload.preview.width / upload.photo.width))
         scaled = self.model.replace(crop=crop, source_side=None)
-        return at_full_size(scaled, upload.preview, np.asarray(before.images)[0], np.asarray(after.images)[0])
+        images = np.asarray(before.images)[0], np.asarray(after.images)[0]
+        return at_full_size(scaled, upload.preview, *images, after.fields)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from typing import Any
 
 from causalgan_jax.errors import RunError
+from causalgan_jax.generators.editor.model import Editor
 from causalgan_jax.generators.gan import dcgan, stylegan
 from causalgan_jax.generators.gan.began import began_stage
 from causalgan_jax.generators.gan.encoder import encoder_for
@@ -39,9 +40,11 @@ def from_config(config: dict[str, Any]) -> BuiltIn:
     """The inverse of a built-in model's `config`."""
     generator = _generator(config)
     model = Gan(generator, encoder_for(generator)) if config["has_encoder"] else image_model_of(generator)
-    if "editor" in config:
-        return Pair(model, image_model_of(_generator(config["editor"])))
-    return model
+    if "editor" not in config:
+        return model
+    if config["editor"]["network"] == Editor.network:
+        return Pair(model, Editor.from_config(config["editor"]))
+    return Pair(model, image_model_of(_generator(config["editor"])))
 
 
 def _generator(config: dict[str, Any]) -> Generator:

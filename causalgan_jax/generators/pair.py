@@ -5,7 +5,9 @@ from typing import Any
 
 from jaxtyping import Array, ArrayLike, Float
 
+from causalgan_jax.arrays.fields import Fields
 from causalgan_jax.arrays.shapes import Codes, Latent, Pictures
+from causalgan_jax.generators.editor.model import Editor
 from causalgan_jax.generators.shared.model import GeneratorModel
 from causalgan_jax.image_model import ImageModel
 from causalgan_jax.stage import Tree
@@ -16,7 +18,7 @@ class Pair(ImageModel):
     """Its weights are the sampler's, with the editor's added under the name of the editor's network."""
 
     sampler: GeneratorModel
-    editor: GeneratorModel
+    editor: GeneratorModel | Editor
 
     @property
     def labels(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -27,10 +29,10 @@ class Pair(ImageModel):
         return self.sampler.shape
 
     def joined_weights(self, sampler_weights: Tree, editor_weights: Tree) -> Tree:
-        return sampler_weights | {self.editor.generator.network: editor_weights}
+        return sampler_weights | {self.editor.network: editor_weights}
 
     def editor_weights(self, weights: Tree) -> Tree:
-        return weights[self.editor.generator.network]
+        return weights[self.editor.network]
 
     def sample_latent(self, weights: Tree, keys: Array) -> Latent:
         return self.sampler.sample_latent(weights, keys)
@@ -57,6 +59,9 @@ class Pair(ImageModel):
 
     def paste(self, photos: Pictures, before: Pictures, after: Pictures) -> Pictures:
         return self.editor.paste(photos, before, after)
+
+    def edit_fields(self, weights: Tree, latent: Latent, labels: Codes) -> Fields | None:
+        return self.editor.edit_fields(self.editor_weights(weights), latent, labels)
 
     def config(self) -> dict[str, Any]:
         return self.sampler.config() | {"editor": self.editor.config()}

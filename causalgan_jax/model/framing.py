@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike, Float, Int, UInt8
 from PIL import Image, ImageChops, ImageOps
 
 from causalgan_jax import sheets
+from causalgan_jax.arrays.fields import Fields
 from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.data.images.decoding import Box, crop_box, fit_image, open_photograph, reduced_strip, to_8_bits
 from causalgan_jax.data.images.windows import brightened
@@ -72,13 +73,19 @@ def framed_all(model: Model, photos: Any) -> Pixels:
     return np.stack(squares)
 
 
-def at_full_size(model: Model, photo: Image.Image, before: ArrayLike, after: ArrayLike) -> Image.Image:
-    """The photograph with a change enlarged onto it. `before` and `after` are uint8 images of the model's size."""
+def at_full_size(
+    model: Model, photo: Image.Image, before: ArrayLike, after: ArrayLike, fields: Fields | None = None
+) -> Image.Image:
+    """The photograph with a change enlarged onto it. `before` and `after` are uint8 images of the model's size.
+
+    The editor's `fields` for this one photograph act on its own pixels, which keeps it sharp. Only the part of the
+    change that they do not make is then enlarged.
+    """
     small, _, channels = np.shape(before)
     result = photo.convert("RGB" if channels == 3 else photo.mode)
     if model.fit == "pad" and not model.crop and (strip := reduced_strip(result)) is not result:
         # A long strip is edited at a smaller size, since the square around it would take too much memory.
-        edited_strip = at_full_size(model, strip, before, after)
+        edited_strip = at_full_size(model, strip, before, after, fields)
         brighter = ImageChops.subtract(edited_strip, strip).resize(result.size)
         darker = ImageChops.subtract(strip, edited_strip).resize(result.size)
         return ImageChops.subtract(ImageChops.add(result, brighter), darker)
@@ -95,11 +102,22 @@ def at_full_size(model: Model, photo: Image.Image, before: ArrayLike, after: Arr
     square = np.pad(seen, (row_margins, column_margins, (0, 0)), "edge")
     rows = _unpadded(np.divide(row_margins, side), small)
     columns = _unpadded(np.divide(column_margins, side), small)
-    change = (np.asarray(after, np.float32) - np.asarray(before, np.float32))[np.ix_(rows, columns)]
+    feather = _feather(box, photo.size, small)
+    start = np.asarray(before, np.float32)
+    if fields is not None:
+        fields = jax.device_get(fields)
+        start = _with_fields(start, fields).round()
+        square = _with_fields(square, Fields(*(field * _resized(feather, field.shape[1])[None] for field in fields)))
+    change = (np.asarray(after, np.float32) - start)[np.ix_(rows, columns)]
 
-    edited = _with_change(square, change * _feather(box, photo.size, small))
+    edited = _with_change(square, change * feather)
     result.paste(sheets.picture(edited.round().clip(0, 255).astype(np.uint8)), box)
     return result
+
+
+def _with_fields(square: Levels, fields: Fields) -> Levels:
+    enlarged = Fields(*(_resized(field[0], len(square))[None] for field in fields))
+    return ((np.asarray(enlarged.applied_to(square[None] / 127.5 - 1))[0] + 1) * 127.5).clip(0, 255)
 
 
 def _with_change(square: Levels, change: Levels) -> Levels:

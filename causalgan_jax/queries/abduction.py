@@ -40,7 +40,8 @@ def encode(
 ) -> Samples:
     """Photographs, or just the rows of a table, as `Samples` that `counterfactual` accepts.
 
-    The encoder finds the latent z whose picture G(z, l) is most like each photograph x. The GAN keeps the residual:
+    The editor keeps each photograph x itself, and a counterfactual warps, shades and paints it. A VAE or a GAN finds
+    the latent z whose picture G(z, l) is most like x, and keeps the residual:
 
         edit = G(z, l') + (1 - fade) (x - G(z, l)), where fade rises to 1 with |G(z, l') - G(z, l)|
 
@@ -52,7 +53,7 @@ def encode(
             paths of any sizes. They are framed and scaled like the training images.
         labels: a DataFrame, or label -> one value for all or one for each. What is left out or empty is read from
             the photograph, or without one drawn given the rest of the row. Other columns are kept for `audit`.
-        refine: steps of gradient descent on each z, after the encoder.
+        refine: steps of gradient descent on each z, after the encoder. The editor needs none.
         key: a JAX key, which draws the labels' noise from its posterior. Without one, each call draws anew.
 
     Returns:
@@ -75,7 +76,8 @@ def encode_pixels(model: Model, pixels: Pixels, codes: Any, refine: int, key: Ar
     codes, latent = _abduct_images(model, pixels, codes, refine, key)
     people = _individuals(model, codes, key)
     images = jax.device_put(pixels)
-    return people.replace(image_noise=latent, images=images, origin=Origin(images, people.codes))
+    fields = rendering.unedited_fields(model, latent, codes)
+    return people.replace(image_noise=latent, images=images, origin=Origin(images, people.codes), fields=fields)
 
 
 def _individuals(model: Model, codes: Codes, key: Array) -> Samples:

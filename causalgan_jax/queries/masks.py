@@ -34,7 +34,8 @@ def with_region(model: Model, samples: Samples, keep: Any) -> Samples:
     else:
         raise QueryError(f"keep has {len(keep):,} masks for {n:,} images: give one mask, or one for each image.")
     fitted = np.stack([_fitted(model, samples, row, mask) for row, mask in enumerate(masks)])
-    return samples.replace(kept=(*samples.kept, regions.Region.of(fitted, samples.images, samples.kept)))
+    region = regions.Region.of(fitted, samples.images, samples.fields, samples.kept)
+    return samples.replace(kept=(*samples.kept, region))
 
 
 def _fitted(

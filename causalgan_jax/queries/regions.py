@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float
 from PIL import Image
 
 from causalgan_jax.arrays.chunks import namespace
+from causalgan_jax.arrays.fields import Fields
 from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.model import framing
 from causalgan_jax.model.definition import Model
@@ -25,16 +26,19 @@ class Region(NamedTuple):
     masks: Bool[Any, "n side side"]
     weights: Float[Any, "n side side 1"]  # of the old pixels: 1 in the mask, and falling to 0 around it
     images: Pixels  # as they were before that call
+    fields: Fields | None  # likewise
 
     @classmethod
-    def of(cls, masks: Bool[np.ndarray, "n side side"], images: Pixels, earlier: Sequence["Region"]) -> "Region":
+    def of(
+        cls, masks: Bool[np.ndarray, "n side side"], images: Pixels, fields: Fields | None, earlier: Sequence["Region"]
+    ) -> "Region":
         """It takes only the weight that the earlier regions leave, so the same mask again changes nothing."""
         weights = np.stack([_feathered(mask) for mask in masks])[..., None]
         xp = namespace(earlier)
         for region in earlier:
             taken = xp.asarray(region.weights)
             weights = xp.maximum(weights - taken, 0) / xp.where(taken < 1, 1 - taken, 1)
-        return cls(masks, weights, images)
+        return cls(masks, weights, images, fields)
 
 
 def restored(images: Pixels, regions: Sequence[Region]) -> Pixels:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from causalgan_jax.arrays.chunks import across_devices, in_chunks, is_traced, numpy_unless_traced
+from causalgan_jax.arrays.fields import Fields
 from causalgan_jax.arrays.shapes import Codes, Latent, Pictures, Pixels, to_pictures, to_pixels
 from causalgan_jax.controller.inference.evidence import by_position
 from causalgan_jax.errors import QueryError
@@ -84,16 +85,36 @@ def draw_images(
     model: Model, latent: Latent, codes: Float[ArrayLike, "n labels"], origin: Origin | None = None
 ) -> Pixels:
     """`codes` are in the graph's order. With an `origin`, the images are edits of its photographs."""
+    return _images_and_fields(model, latent, codes, origin)[0]
 
+
+def redrawn(model: Model, samples: Samples, codes: Float[ArrayLike, "n labels"]) -> Samples:
+    """The individuals with these labels. All go through the image model, also where no label changes."""
+    images, fields = _images_and_fields(model, samples.image_noise, codes, samples.origin)
+    return samples.replace(codes=codes, images=images, fields=fields)
+
+
+def unedited_fields(model: Model, latent: Latent, codes: Codes) -> Fields | None:
+    """Zeros, so that photographs are a pytree of the same structure before and after an edit."""
+    image_model = require_image_model(model)
+    if not image_model.jittable:
+        return None
+    shapes = _jitted(_edit_fields).eval_shape(image_model, model.image_weights, latent, codes[:, model.image_columns])
+    return jax.tree.map(lambda like: jax.device_put(np.zeros(like.shape, like.dtype)), shapes)
+
+
+def _images_and_fields(
+    model: Model, latent: Latent, codes: Float[ArrayLike, "n labels"], origin: Origin | None
+) -> tuple[Pixels, Fields | None]:
     def image_labels(codes: Any) -> Any:
         return numpy_unless_traced(codes)[:, model.image_columns]
 
     if origin is not None:
         origin = Origin(origin.photos, image_labels(origin.codes))
-    pixels, peaks = for_each_row(functools.partial(apply, _draw), model, latent, image_labels(codes), origin)
+    pixels, fields, peaks = for_each_row(functools.partial(apply, _draw), model, latent, image_labels(codes), origin)
     if not is_traced(peaks):
         _require_in_range(model, peak=np.max(np.asarray(peaks)))
-    return pixels
+    return pixels, fields
 
 
 def with_labels(model: Model, samples: Samples, codes: Codes) -> Samples:
@@ -102,9 +123,9 @@ def with_labels(model: Model, samples: Samples, codes: Codes) -> Samples:
         return samples.replace(codes=codes)
     # Unchanged rows are copied, since another device or an enclosing jit may round differently.
     same = (codes == samples.codes)[:, model.image_columns].all(1)[:, None, None, None]
-    drawn = draw_images(model, samples.image_noise, codes, samples.origin)
-    images = jnp.where(same, samples.images, restored(drawn, samples.kept))
-    return samples.replace(codes=codes, images=images)
+    drawn = redrawn(model, samples, codes)
+    assert drawn.images is not None
+    return drawn.replace(images=jnp.where(same, samples.images, restored(drawn.images, samples.kept)))
 
 
 def latent_shapes(model: Model) -> Latent:
@@ -179,6 +200,10 @@ def _sample_latent(image_model: ImageModel, weights: Tree, key: Array, numbers: 
     return checked_latent(image_model, "sample_latent", latent, len(numbers))
 
 
+def _edit_fields(image_model: ImageModel, weights: Tree, latent: Latent, labels: Codes) -> Fields | None:
+    return image_model.edit_fields(weights, latent, labels)
+
+
 def _decode(image_model: ImageModel, weights: Tree, latent: Latent, labels: Codes) -> Pictures:
     pictures = jnp.asarray(image_model.decode(weights, latent, labels))
     expected = (len(labels), *image_model.shape)
@@ -192,15 +217,19 @@ def _decode(image_model: ImageModel, weights: Tree, latent: Latent, labels: Code
 
 def _draw(
     image_model: ImageModel, weights: Tree, latent: Latent, labels: Codes, origin: Origin | None
-) -> tuple[Pixels, Float[Array, " n"]]:
-    """The images, and the largest absolute value in each before clipping."""
-    pictures = _decode(image_model, weights, latent, labels)
+) -> tuple[Pixels, Fields | None, Float[Array, " n"]]:
+    """The images, the fields of their edits, and the largest absolute value in each image before clipping."""
+    fields = None if origin is None else image_model.edit_fields(weights, latent, labels)
+    if origin is not None and fields is not None:
+        pictures = fields.resized(image_model.shape[0]).applied_to(to_pictures(origin.photos))
+    else:
+        pictures = _decode(image_model, weights, latent, labels)
     peaks = jnp.where(jnp.isnan(pictures).any((1, 2, 3)), jnp.nan, jnp.abs(pictures).max((1, 2, 3)))
     # The default `paste` needs no reconstruction, which would double the work of a model that is not compiled.
-    if origin is not None and image_model.can_paste:
+    if origin is not None and fields is None and image_model.can_paste:
         before = _decode(image_model, weights, latent, origin.codes)
         pictures = image_model.paste(to_pictures(origin.photos), before, pictures)
-    return to_pixels(pictures), peaks
+    return to_pixels(pictures), fields, peaks
 
 
 def _soft_codes(label: Label, value: Any, n: int) -> Any:

@@ -14,6 +14,7 @@ from PIL import Image
 
 from causalgan_jax import sheets
 from causalgan_jax.arrays.chunks import is_traced, numpy_unless_traced
+from causalgan_jax.arrays.fields import Fields
 from causalgan_jax.arrays.shapes import Latent
 from causalgan_jax.controller.model.network import Controller
 from causalgan_jax.controller.model.rewiring import Edge
@@ -71,7 +72,7 @@ class Samples(struct.PyTreeNode):
         intervened: `[n, labels]`, true where a value was set.
         label_noise: the noise from which the labels follow.
         image_noise: the image model's latent, which for the GAN is an array `[n, noise]`. A VAE's is longer for
-            a photograph, by its detail.
+            a photograph, by its detail. The editor's is the photograph with its factual labels.
     """
 
     schema: tuple[Label, ...] = struct.field(pytree_node=False)
@@ -83,6 +84,7 @@ class Samples(struct.PyTreeNode):
     image_noise: Latent = None
     images: UInt8[Array, "n side side channels"] | None = None
     origin: Origin | None = None
+    fields: Fields | None = None  # with which the editor made the images from the origin's photographs
     sources: Sources | None = None
     kept: tuple[Region, ...] = ()  # one for each counterfactual that was given a mask
     hidden: Float[Array, "n hidden"] | None = None  # hidden causes, then what the effect of each cut edge saw
@@ -179,7 +181,7 @@ class Samples(struct.PyTreeNode):
         """Each image at the largest size that it has."""
         images = np.asarray(self.images)
         if self.origin is not None and self.sources is not None and (model := model or self.sources.model):
-            return self.sources.edited(model, np.asarray(self.origin.photos), images, self.kept)
+            return self.sources.edited(model, np.asarray(self.origin.photos), images, self.fields, self.kept)
         return map(sheets.picture, images)
 
     def caption(self, row: int) -> str:

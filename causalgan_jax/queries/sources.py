@@ -12,6 +12,7 @@ from PIL import Image
 
 from causalgan_jax import sheets
 from causalgan_jax.arrays.chunks import is_traced
+from causalgan_jax.arrays.fields import Fields
 from causalgan_jax.arrays.memory import require_memory
 from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.data.images.decoding import open_photograph
@@ -68,20 +69,23 @@ class Sources(struct.PyTreeNode):
         height, width = np.asarray(self.sizes)[row]
         return sheets.picture(np.asarray(self.pixels[row])[:height, :width]) if height else None
 
-    def edited(self, model: Model, before: Pixels, after: Pixels, kept: Sequence[Region] = ()) -> Iterator[Image.Image]:
+    def edited(
+        self, model: Model, before: Pixels, after: Pixels, fields: Fields | None, kept: Sequence[Region] = ()
+    ) -> Iterator[Image.Image]:
         """Each photograph with the change from `before` to `after` pasted into it, one at a time."""
-        kept = jax.device_get(kept)
+        fields, kept = jax.device_get((fields, kept))
         for row in range(len(self.files)):
             photo = self.photo(model, row)
             if photo is None:
                 yield sheets.picture(np.asarray(after[row]))
                 continue
-            result = framing.at_full_size(model, photo, before[row], after[row])
+            result = framing.at_full_size(model, photo, before[row], after[row], fields and fields.row(row))
             # Enlarging spreads a change into the regions, so they are put back. Where they meet, the oldest counts.
             for region in reversed(kept):
                 earlier = photo
                 if not np.array_equal(region.images[row], before[row]):
-                    earlier = framing.at_full_size(model, photo, before[row], region.images[row])
+                    earlier_fields = region.fields and region.fields.row(row)
+                    earlier = framing.at_full_size(model, photo, before[row], region.images[row], earlier_fields)
                 mask = to_full_size(model, photo, region.masks[row])
                 result = Image.composite(earlier.convert(result.mode), result, Image.fromarray(mask))
             yield result

@@ -78,7 +78,8 @@ class Adviser:
     def train_editor(self) -> Advice:
         """A GAN's inverse edits less well than a VAE, so the VAE replaces it."""
         steps = max(2 * self.metrics["run"]["editor_steps"], MIN_STEPS)
-        lines = self._continued({"encoder.network": "vae", "encoder.steps": steps}, evaluate=True)
+        network = "vae" if self.config.encoder.network == "inverse" else self.config.encoder.network
+        lines = self._continued({"encoder.network": network, "encoder.steps": steps}, evaluate=True)
         text = "Real images are edited by a network of its own, which encoder.steps trains. The generator stays."
         return Advice("Train the editor", text, {"": lines})
 

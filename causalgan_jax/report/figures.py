@@ -20,7 +20,7 @@ from causalgan_jax.queries.questions import sample
 from causalgan_jax.report.graph_drawing import draw_graph
 from causalgan_jax.training.progress import read_history
 
-STAGES = ("controller", "gan", "monitor", "encoder", "vae", "judge")
+STAGES = ("controller", "gan", "monitor", "encoder", "vae", "editor", "judge")
 
 
 class Figures(NamedTuple):

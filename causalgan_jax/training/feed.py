@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Float, Int
 
 from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.labels.balance import balanced_rows
@@ -20,7 +20,7 @@ CALLS_HELD = 3  # the most whose data a device holds: one that runs, one that is
 ALIGNMENT = 64  # bytes, as XLA requires
 
 Examples = Int[np.ndarray, "devices steps n *draws"]
-Rows = tuple[np.ndarray, Int[np.ndarray, " examples"]]  # an array, and the row of it for each example
+Rows = tuple[np.ndarray, Int[np.ndarray, "examples *group"]]  # an array, and its row or rows for each example
 
 
 class Feed:
@@ -49,12 +49,10 @@ class Feed:
         if balanced:
             training = training[balanced_rows(dataset.labels, dataset.codes[dataset.images.rows[training]])]
         rows = dataset.images.rows[training]
-        known = ~np.isnan(dataset.codes)
-        known_weights = known / known[rows].mean(0).clip(1 / MAX_KNOWN_WEIGHT)
         columns = {
             "pixels": (dataset.images.pixels, training),
             "codes": (dataset.filled, rows),
-            "known": (known_weights.astype(np.float32), rows),
+            "known": (known_weights(~np.isnan(dataset.codes[rows])), np.arange(len(rows))),
         }
         return cls(columns, batch_size, seed)
 
@@ -65,7 +63,7 @@ class Feed:
 
     def steps_that_fit(self, wanted: int) -> int:
         """As many of the `wanted` steps for one call as keep a device's data within `MAX_CALL_BYTES`."""
-        row_bytes = sum(array[:1].nbytes for array, _ in self._columns.values())
+        row_bytes = sum(array[:1].nbytes * rows[:1].size for array, rows in self._columns.values())
         step_bytes = row_bytes * (self._draws or 1) * devices.local_positions(self.batch_size).shape[1]
         return max(1, min(wanted, MAX_CALL_BYTES // max(step_bytes, 1)))
 
@@ -83,6 +81,11 @@ class Feed:
 
     def gather(self, examples: Examples) -> dict[str, np.ndarray]:
         return {name: _take_rows(array, rows[examples]) for name, (array, rows) in self._columns.items()}
+
+
+def known_weights(known: Bool[np.ndarray, "examples labels"]) -> Float[np.ndarray, "examples labels"]:
+    """Zero for a gap. A label with many gaps counts for more where it is known."""
+    return (known / known.mean(0).clip(1 / MAX_KNOWN_WEIGHT)).astype(np.float32)
 
 
 def _take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -35,12 +35,12 @@ def sources_in(address: str) -> list[Source]:
         raise ConfigError(f"gan.init_from: {error}") from error
     weights = model.image_weights
     match model.image_model:
-        case Pair(sampler, editor) as pair:
+        case Pair(sampler, GeneratorModel() as editor) as pair:
             return [
                 Source(sampler.generator, weights["generator"], "gan"),
                 Source(editor.generator, pair.editor_weights(weights)["generator"], editor.generator.network),
             ]
-        case GeneratorModel(generator):
+        case GeneratorModel(generator) | Pair(GeneratorModel(generator)):  # the editor always starts anew
             return [Source(generator, weights["generator"], "gan")]
     raise ConfigError(f"gan.init_from: {address} has no generator: name a model that was trained on images.")
 

@@ -17,6 +17,7 @@ from causalgan_jax.data.dataset import Dataset
 from causalgan_jax.errors import ConfigError, warn
 from causalgan_jax.files.whole import write_whole
 from causalgan_jax.generators.catalogue import NETWORKS, RECIPES, image_model_of
+from causalgan_jax.generators.editor.model import Editor
 from causalgan_jax.generators.gan.encoder import encoder_for, encoder_stage
 from causalgan_jax.generators.gan.model import Gan
 from causalgan_jax.generators.pair import Pair
@@ -27,10 +28,11 @@ from causalgan_jax.model.definition import Model
 from causalgan_jax.queries.questions import sample
 from causalgan_jax.stage import Tree
 from causalgan_jax.training import devices, fine_tuning
-from causalgan_jax.training.backbone_job import obtain_backbone
+from causalgan_jax.training.backbone_job import keep_backbone, load_backbone, obtain_backbone
+from causalgan_jax.training.editor_job import editor_for, trained_weights, training_job
 from causalgan_jax.training.feed import Feed
 from causalgan_jax.training.loop import Job, Loop
-from causalgan_jax.training.plan import GeneratorStage, InverseStage, Plan
+from causalgan_jax.training.plan import Editing, EditorStage, GeneratorStage, InverseStage, Plan
 from causalgan_jax.training.run_folder import RunFolder
 
 THUMBNAILS = 8192
@@ -61,6 +63,8 @@ def train_images(
     model = jax.device_get(model)
     if isinstance(plan.editor, GeneratorStage):
         _start_editor(config, plan.editor, dataset, model, run, loop)
+    if user := plan.backbone_user:  # kept now, so that a restart needs no network
+        devices.on_first_host(lambda: keep_backbone(user.backbone, load_backbone(user, run), run))
     job, model_of = generator_job(config, plan.generator, dataset, model, run)
     published = jax.device_get(run.model())
 
@@ -107,6 +111,9 @@ def generator_job(
     in_training = generator.computing(dtype=config.gan.dtype, convolutions=config.gan.convolutions)
 
     feed = Feed.of_images(dataset, config.gan.batch_size, config.seed, balanced=recipe.balanced)
+    backbone = None
+    if stage.backbone:
+        backbone = obtain_backbone(stage, in_training.architecture, feed, run, flip=config.data.flip)
     stride = size // THUMBNAIL_SIDE
     setup = Setup(
         network=network,
@@ -120,7 +127,7 @@ def generator_job(
         learning_rate=config.gan.learning_rate,
         flip=config.data.flip,
         augment=stage.augment,
-        backbone=obtain_backbone(config, in_training.architecture, feed, run) if stage.backbone else None,
+        backbone=backbone,
     )
 
     def prepare(state: Tree) -> Tree:
@@ -149,23 +156,33 @@ def generator_job(
     return ImageJob(job, model_of)
 
 
-def editor_job(config: ConfigDict, stage: GeneratorStage | InverseStage, dataset: Dataset, model: Model) -> ImageJob:
+def editor_job(
+    config: ConfigDict, stage: Editing, dataset: Dataset, model: Model, run: RunFolder | None = None
+) -> ImageJob:
     """`model` has a finished generator, and no editor."""
     sampler = model.image_model
     assert isinstance(sampler, GeneratorModel)
     if isinstance(stage, InverseStage):
         return _inverse_job(config, stage, dataset, model, sampler.generator)
-    job, editor_of = generator_job(config, stage, dataset, model)
 
-    def paired(state: Tree) -> Model:
-        editor = editor_of(state)
-        assert isinstance(editor.image_model, GeneratorModel)
-        pair = Pair(sampler, editor.image_model)
-        weights = pair.joined_weights(model.image_weights, editor.image_weights)
-        return model.replace(image_model=pair, image_weights=weights)
+    def paired(editor: GeneratorModel | Editor, weights: Tree) -> Model:
+        pair = Pair(sampler, editor)
+        return model.replace(image_model=pair, image_weights=pair.joined_weights(model.image_weights, weights))
+
+    if isinstance(stage, EditorStage):
+        editor = editor_for(config, dataset)
+        job = training_job(config, stage, editor, dataset, run)
+        return ImageJob(job, lambda state: paired(editor, trained_weights(state)))
+
+    job, vae_of = generator_job(config, stage, dataset, model)
+
+    def with_vae(state: Tree) -> Model:
+        vae = vae_of(state)
+        assert isinstance(vae.image_model, GeneratorModel)
+        return paired(vae.image_model, vae.image_weights)
 
     # Fine-tuning has made the first checkpoint already.
-    return ImageJob(dataclasses.replace(job, prepare=lambda state: state), paired)
+    return ImageJob(dataclasses.replace(job, prepare=lambda state: state), with_vae)
 
 
 def _inverse_job(
@@ -207,9 +224,9 @@ def _start_editor(
 
 
 def _train_editor(
-    config: ConfigDict, stage: GeneratorStage | InverseStage, dataset: Dataset, model: Model, run: RunFolder, loop: Loop
+    config: ConfigDict, stage: Editing, dataset: Dataset, model: Model, run: RunFolder, loop: Loop
 ) -> Model:
-    job, model_of = editor_job(config, stage, dataset, model)
+    job, model_of = editor_job(config, stage, dataset, model, run)
     folder = stage.name
     if isinstance(stage, InverseStage):
         folder = stage.folder

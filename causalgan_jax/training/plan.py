@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from causalgan_jax.errors import ConfigError, did_you_mean
 from causalgan_jax.generators.catalogue import NETWORKS, RECIPES
 
+DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"  # of the editor, which cannot do without one
 MAX_DEFAULT_EDITOR_STEPS = 20_000
 MAX_DEFAULT_JUDGE_STEPS = 3000
 
@@ -26,6 +27,7 @@ class GeneratorStage:
     recipe: str
     backbone: str = ""
     augment: bool = False
+    alternative = "To train without one, set gan.backbone to nothing."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,9 +45,22 @@ class InverseStage:
 
 
 @dataclasses.dataclass(frozen=True)
+class EditorStage:
+    """Trains the editor, which changes the real picture itself. It owes nothing to the generator."""
+
+    steps: int
+    backbone: str
+    name = "editor"
+    alternative = "To train without one, set encoder.network=vae and gan.backbone to nothing."
+
+
+Editing = GeneratorStage | InverseStage | EditorStage
+
+
+@dataclasses.dataclass(frozen=True)
 class Plan:
     generator: GeneratorStage | None = None  # None for a model of the labels alone
-    editor: GeneratorStage | InverseStage | None = None  # None if the generator edits real images, or nothing is to
+    editor: Editing | None = None  # None if the generator edits real images, or nothing is to
     judge_steps: int = 0
 
     @classmethod
@@ -61,6 +76,13 @@ class Plan:
         if judge_steps is None:
             judge_steps = default_judge_steps(steps)
         return cls(generator, _editor(config, generator), judge_steps)
+
+    @property
+    def backbone_user(self) -> GeneratorStage | EditorStage | None:
+        """The stage that can least do without a pretrained backbone, if any needs one. All take the same."""
+        if isinstance(self.editor, EditorStage):
+            return self.editor
+        return self.generator if self.generator and self.generator.backbone else None
 
     @property
     def generator_edits(self) -> bool:
@@ -98,12 +120,14 @@ def default_judge_steps(generator_steps: int) -> int:
     return min(generator_steps // 4, MAX_DEFAULT_JUDGE_STEPS)
 
 
-def _editor(config: ConfigDict, generator: GeneratorStage) -> GeneratorStage | InverseStage | None:
+def _editor(config: ConfigDict, generator: GeneratorStage) -> Editing | None:
     steps = config.encoder.steps
     if steps is None:
         steps = min(math.ceil(generator.steps / 5), MAX_DEFAULT_EDITOR_STEPS)
     if generator.network == "vae" or not steps:
         return None
+    if config.encoder.network == "editor":
+        return EditorStage(steps, config.gan.backbone or DEFAULT_BACKBONE)
     if config.encoder.network == "vae":
         return GeneratorStage("vae", steps, network="vae", recipe="vae")
     return InverseStage(steps, generator.steps)

@@ -26,13 +26,14 @@ MOST_OVER_LEAST = 40
 
 def check_networks(config: ConfigDict, run: RunFolder | None) -> None:
     """Fails now if the networks cannot be built, or their weights cannot be had."""
-    stage = Plan.of(config).generator
+    plan = Plan.of(config)
+    stage = plan.generator
     if stage is None:
         return
     if config.gan.init_from and not (run and run.has_started("gan")):
         source_for(config.gan.init_from, stage.network, config.gan.width)
-    if stage.backbone:
-        load_backbone(config, run)
+    if plan.backbone_user:
+        load_backbone(plan.backbone_user, run)
     elif config.gan.backbone:
         say(f"The {stage.recipe} recipe does not use gan.backbone.")
 

@@ -10,6 +10,7 @@ from scipy import special, stats
 import causalgan_jax as cg
 from causalgan_jax.arrays.resizing import upsample
 from causalgan_jax.generators.shared.layers import Architecture
+from causalgan_jax.generators.shared.muon import orthogonalised
 from causalgan_jax.generators.shared.network import Logits
 from causalgan_jax.generators.shared.residual import without_spill
 from causalgan_jax.generators.transfer import transferred
@@ -17,7 +18,6 @@ from causalgan_jax.generators.vae import independence, losses
 from causalgan_jax.generators.vae.autoencoder import Autoencoder, Prior
 from causalgan_jax.generators.vae.critics import Critics
 from causalgan_jax.generators.vae.edits import EditSampler, LabelChange
-from causalgan_jax.generators.vae.muon import orthogonalised
 from causalgan_jax.labels.encoding import Encoding
 from causalgan_jax.labels.kinds import Binary, Continuous
 

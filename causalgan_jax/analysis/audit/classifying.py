@@ -37,21 +37,18 @@ def classify_worlds(
     for rows in np.array_split(np.arange(n), math.ceil(n / BLOCK)):
         drawn = worlds.draw(rows)
         before = drawn["before"]
-        images = {world: np.asarray(samples.images) for world, samples in drawn.items()}
+        before_images = np.asarray(before.images)
+        direct_images = np.asarray(drawn["direct"].images)
         if not blocks:  # the first block is enough for these two
-            is_spill = _spill_mask(images["before"], images["direct"])
+            is_spill = _spill_mask(before_images, direct_images)
             edits_seen = worlds.edits_seen(before, drawn["direct"])
         if is_spill.mean() >= MIN_SPILL_AREA:
-            images["spill"] = np.where(is_spill, images["direct"], images["before"])
+            drawn["spill"] = before.replace(images=np.where(is_spill, direct_images, before_images))
         if before.origin is not None:
-            images["factual"] = np.asarray(before.origin.photos)
+            drawn["factual"] = before.replace(images=before.origin.photos, fields=None)
         elif with_factual:
-            codes = np.asarray(worlds.people.codes)[rows]
-            images["factual"] = np.asarray(rendering.draw_images(worlds.model, before.image_noise, codes))
-        block = {}
-        for name, pixels in images.items():
-            block[name] = classify(worlds.model, before.replace(images=pixels), classifier, output)
-        blocks.append(block)
+            drawn["factual"] = rendering.redrawn(worlds.model, before, np.asarray(worlds.people.codes)[rows])
+        blocks.append({name: classify(worlds.model, samples, classifier, output) for name, samples in drawn.items()})
     outputs = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     return outputs, edits_seen
 
@@ -65,8 +62,8 @@ def classify(model: Model, samples: Samples, classifier: Classifier, output: Any
     """The outputs for the samples' images. Edits of photographs are first carried onto those, at their own size."""
     batches: Iterable[np.ndarray]
     if samples.sources is not None and samples.origin is not None:
-        photos = samples.sources.edited(model, np.asarray(samples.origin.photos), np.asarray(samples.images))
-        batches = _batches(photos)
+        originals = np.asarray(samples.origin.photos)
+        batches = _batches(samples.sources.edited(model, originals, np.asarray(samples.images), samples.fields))
     else:
         batches = [np.array(samples.images)]
     return np.concatenate([checked_outputs(classifier(batch), len(batch), output) for batch in batches])

@@ -68,15 +68,10 @@ class Worlds:
     def draw(self, rows: Rows) -> dict[str, Samples]:
         """These individuals in each world, with their images."""
         people = self.people[rows]
-        latent = people.image_noise
-        if latent is None:
-            latent = rendering.draw_latents(self.model, split_key(self.key).images, rows)
-        drawn = {}
-        for world, codes in self.codes.items():
-            # All go through the model, even with unchanged labels, so that a pair differs by the labels alone.
-            images = rendering.draw_images(self.model, latent, codes[rows], people.origin)
-            drawn[world] = people.replace(codes=codes[rows], image_noise=latent, images=images)
-        return drawn
+        if people.image_noise is None:
+            people = people.replace(image_noise=rendering.draw_latents(self.model, split_key(self.key).images, rows))
+        # All go through the model, even with unchanged labels, so that a pair differs by the labels alone.
+        return {world: rendering.redrawn(self.model, people, codes[rows]) for world, codes in self.codes.items()}
 
     def edits_seen(self, before: Samples, after: Samples) -> float | None:
         """The fraction of pairs in which the image model itself reads the label as changed, if it can read it."""

@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from causalgan_jax.arrays.resizing import resize
 from causalgan_jax.arrays.shapes import Pictures, Pixels, to_pictures
 from causalgan_jax.backbones.resnet import Layers, resnet_features
 from causalgan_jax.generators.shared.layers import Architecture
@@ -75,7 +76,7 @@ class Backbone(NamedTuple):
         new_gaps = []
         squared_distance = jnp.zeros(())
         surrogate = jnp.zeros(())  # its gradient is half that of the squared distance
-        stages = zip(_features(arch, self.layers, pictures), self.real, self.whitening, gaps, strict=True)
+        stages = zip(unit_features(arch, self.layers, pictures), self.real, self.whitening, gaps, strict=True)
         for features, real, whitening, gap in stages:
             white = arch.conv.pointwise(features - real.mean, whitening)
             weighted = weights[:, None, None] * white
@@ -94,9 +95,9 @@ class Backbone(NamedTuple):
         return distance + gradient_only(surrogate) / distance, new_gaps
 
 
-def _features(arch: Architecture, layers: Layers, pictures: Pictures) -> list[Float[Array, "n places channels"]]:
-    """Each place's features are scaled to unit length."""
-    stages = resnet_features(layers, pictures.astype(arch.dtype), arch.conv)
+def unit_features(arch: Architecture, layers: Layers, pictures: Pictures) -> list[Float[Array, "n places channels"]]:
+    """Of the pictures at the architecture's size. Each place's features are scaled to unit length."""
+    stages = resnet_features(layers, resize(pictures, arch.size, "linear").astype(arch.dtype), arch.conv)
     flat = (x.reshape(len(x), -1, x.shape[-1]).astype(jnp.float32) for x in stages)
     return [x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-6) for x in flat]
 
@@ -105,5 +106,5 @@ def _raw_moments(arch: Architecture, layers: Layers, pixels: Pixels) -> list[Mom
     """With the mean square in place of the covariance."""
     return [
         Moments(x.mean(0, keepdims=True), jnp.einsum("npc,npd->cd", x, x) / (x.shape[0] * x.shape[1]))
-        for x in _features(arch, layers, to_pictures(pixels))
+        for x in unit_features(arch, layers, to_pictures(pixels))
     ]

@@ -32,6 +32,10 @@ class GeneratorModel(ImageModel):
     def shape(self) -> tuple[int, int, int]:  # type: ignore[override]
         return self.generator.architecture.image_shape
 
+    @property
+    def network(self) -> str:
+        return self.generator.network
+
     def sample_latent(self, weights: Tree, keys: Array) -> ImageNoise:
         return self.generator.draw_noise(keys)
 

@@ -188,5 +188,8 @@ def trained_generator(state: Tree) -> Tree:
 
 
 def update_ema(state: Tree, step: Array) -> Tree:
-    memory = jnp.minimum(1 + EMA_FRACTION * step, EMA_MAX_STEPS)
-    return state | {"ema": optax.incremental_update(latest_generator(state), state["ema"], 1 / memory)}
+    return state | {"ema": optax.incremental_update(latest_generator(state), state["ema"], ema_rate(step))}
+
+
+def ema_rate(step: Array) -> Array:
+    return 1 / jnp.minimum(1 + EMA_FRACTION * step, EMA_MAX_STEPS)

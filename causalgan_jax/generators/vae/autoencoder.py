@@ -16,16 +16,8 @@ from causalgan_jax.arrays.resizing import upsample
 from causalgan_jax.arrays.shapes import Features, ImageNoise, Pictures
 from causalgan_jax.generators.shared.layers import Architecture, Maps, flatten
 from causalgan_jax.generators.shared.network import Generator
-from causalgan_jax.generators.vae.layers import (
-    RELU_STD,
-    Dense,
-    Down,
-    GatedShift,
-    Up,
-    gaussian,
-    halved,
-    leaky_relu,
-)
+from causalgan_jax.generators.shared.scaled_layers import RELU_STD, Dense, Down, Up, halved, leaky_relu
+from causalgan_jax.generators.vae.layers import GatedShift, gaussian
 from causalgan_jax.stage import Pmean
 
 GATED_LEVELS = 3  # the coarsest ones, where labels and detail enter

@@ -9,7 +9,7 @@ from causalgan_jax.arrays.shapes import Features, Pictures
 from causalgan_jax.generators.shared.critics import SharedCritics
 from causalgan_jax.generators.shared.layers import Architecture, Resample, flatten
 from causalgan_jax.generators.shared.network import Logits
-from causalgan_jax.generators.vae.layers import halved, leaky_relu
+from causalgan_jax.generators.shared.scaled_layers import halved, leaky_relu
 
 COARSE_LEVELS = 4  # as at 64 pixels
 

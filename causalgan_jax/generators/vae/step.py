@@ -8,23 +8,17 @@ from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from causalgan_jax.arrays.shapes import Codes, Features, Pictures
-from causalgan_jax.generators.shared import residual
+from causalgan_jax.generators.shared import muon, residual
 from causalgan_jax.generators.shared.recipe import LABELER_WEIGHT, Losses, Setup, SharedCriticsRecipe, update_ema
 from causalgan_jax.generators.shared.spill import Heatmaps, difference
-from causalgan_jax.generators.vae import independence, losses, muon
+from causalgan_jax.generators.vae import independence, losses
 from causalgan_jax.generators.vae.autoencoder import Autoencoder, Inference, Prior
 from causalgan_jax.generators.vae.edits import EditSampler, LabelChange
 from causalgan_jax.labels.context import Offsets, fit_offsets
 from causalgan_jax.stage import Batch, Metrics, Pmean, Stage, Tree, stream
-
-RATE_MULTIPLIER = 25  # of `gan.learning_rate`, since the VAE's weights are stored at unit scale
-WARMUP_STEPS = 30
-DECAY_STEPS = 1000  # after about so many, the learning rate falls as 1 / step
-MIN_RATE_FRACTION = 0.15
 
 # The weights of the autoencoder's own losses.
 LIKENESS_WEIGHT = 50
@@ -202,16 +196,6 @@ def _updated_running(running: Tree, errors: Float[Array, " n"], vector_only: Boo
     return {"steps": running["steps"] + 1, "error": error}
 
 
-def _optimizer(learning_rate: float) -> optax.GradientTransformation:
-    def schedule(step: Tree) -> Array:
-        """It does not depend on the length of the run, so a run can be extended."""
-        decay = jax.lax.rsqrt(1 + jnp.square(step / DECAY_STEPS))
-        fraction = jnp.minimum((step + 1) / WARMUP_STEPS, jnp.maximum(decay, MIN_RATE_FRACTION))
-        return RATE_MULTIPLIER * learning_rate * fraction
-
-    return muon.optimizer(schedule)
-
-
 def vae_stage(setup: Setup) -> Stage:
     encoding = setup.generator.encoding
     statistics = Statistics(
@@ -220,6 +204,6 @@ def vae_stage(setup: Setup) -> Stage:
         edits=EditSampler.of_table(encoding, setup.codes),
         spill_weights=BROAD_SPILL + (1 - BROAD_SPILL) * setup.spill_weights(),
     )
-    recipe = VaeRecipe(setup, _optimizer)
+    recipe = VaeRecipe(setup, muon.optimizer)
     # The step does not use the controller, so it need not be compiled anew for one of another shape.
     return setup._replace(controller_params=None).stage(recipe.init, recipe.step, statistics)

@@ -1,6 +1,6 @@
-"""The VAE's optimiser: Muon (Jordan et al., 2024) for the hidden layers, and Adam for all else.
+"""The optimiser of the VAE and the editor: Muon (Jordan et al., 2024) for the hidden layers, and Adam for all else.
 
-Muon gives every direction of a kernel's update the same size. Under Adam the latent shrinks to a dozen directions.
+Muon gives every direction of a kernel's update the same size. Under Adam a VAE's latent keeps a dozen directions.
 """
 
 import jax
@@ -10,6 +10,11 @@ from jaxtyping import Array, Float
 
 from causalgan_jax.stage import Tree
 
+RATE_MULTIPLIER = 25  # of `gan.learning_rate`, since the weights are stored at unit scale
+WARMUP_STEPS = 30
+DECAY_STEPS = 1000  # after about so many, the learning rate falls as 1 / step
+MIN_RATE_FRACTION = 0.15
+
 MOMENTUM = 0.9
 ADAM_GAIN = 4 / 3  # on the learning rate
 WEIGHT_DECAY = 0.05  # of Muon's kernels
@@ -18,7 +23,13 @@ POLYNOMIAL = 3.4445, -4.775, 2.0315  # of Jordan's Newton-Schulz iteration
 ITERATIONS = 4
 
 
-def optimizer(schedule: optax.Schedule) -> optax.GradientTransformation:
+def optimizer(learning_rate: float) -> optax.GradientTransformation:
+    def schedule(step: Tree) -> Array:
+        """It does not depend on the length of the run, so a run can be extended."""
+        decay = jax.lax.rsqrt(1 + jnp.square(step / DECAY_STEPS))
+        fraction = jnp.minimum((step + 1) / WARMUP_STEPS, jnp.maximum(decay, MIN_RATE_FRACTION))
+        return RATE_MULTIPLIER * learning_rate * fraction
+
     muon = optax.chain(
         optax.trace(MOMENTUM, nesterov=True),
         optax.stateless_with_tree_map(lambda update, kernel: orthogonalised(update) + WEIGHT_DECAY * kernel),
