@@ -50,7 +50,7 @@ def main(flags):
 
     print("| from | distance left by our edits | by the ratio of mean pictures |")
     for name, light in SOURCES.items():
-        is_source = (held_out[LIGHT] == light).all(axis=1)
+        is_source = (held_out[LIGHT].to_numpy() == light).all(1)
         source_of = pd.Series(held_out.index[is_source], held_out.subject_id[is_source])
         targets = held_out[~is_source & held_out.subject_id.isin(source_of.index)]
         sources = source_of[targets.subject_id].to_numpy()

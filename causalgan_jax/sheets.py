@@ -32,8 +32,8 @@ def is_one_image(images: Any) -> bool:
     """Tells one image, or a path, from a list or a stack. A last axis of up to four values holds channels."""
     if isinstance(images, list | tuple):
         return False
-    shape = getattr(images, "shape", ())
-    return len(shape) in (0, 2) or (len(shape) == 3 and shape[2] <= 4)
+    shape: tuple[int, ...] = getattr(images, "shape", ())
+    return len(shape) in (0, 2) or (len(shape) == 3 and shape[-1] <= 4)
 
 
 def sheet(rows: Sequence[Strip | Sequence[np.ndarray]], captions: Sequence[str] = ()) -> Image.Image:

@@ -63,6 +63,12 @@ def seeded_keys(monkeypatch):
     monkeypatch.setattr("causalgan_jax.queries.keys.SeedSequence", lambda: seeds.spawn(1)[0])
 
 
+@pytest.fixture(autouse=True)
+def local_backbone(monkeypatch, resnet_folder):
+    """The tests are offline, so the editor's default backbone is a small random one."""
+    monkeypatch.setattr("causalgan_jax.training.plan.DEFAULT_BACKBONE", str(resnet_folder))
+
+
 @pytest.fixture
 def no_trials(monkeypatch):
     """For tests of how `check` reads data, which need not compile a preset's networks."""

@@ -64,7 +64,7 @@ def distinct_presets():
     def kind(config):
         return network_and_recipe(config), config.gan.augment, config.gan.dtype, config.gan.backbone
 
-    names = [name for name in reversed(PRESETS) if name != "celeba_cpu"]  # it is `celeba` in float32
+    names = [name for name in reversed(PRESETS) if name not in ("celeba_cpu", "chest")]  # like `celeba`, `custom`
     return {kind(cg.get_config(name)): name for name in names}.values()
 
 

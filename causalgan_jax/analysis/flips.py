@@ -102,8 +102,8 @@ def _between(label: Continuous, first: float, last: float) -> list[float]:
     decimals = 0 if isinstance(label, Count) else 2 - math.floor(math.log10(label.spread))
     ends = np.clip([first, last], label.low, label.high)
     grid = np.linspace(ends[0], ends[1], GRID + 2).round(decimals)
-    low, high = np.sort(np.float32([first, last]))
-    codes = np.float32(grid)
+    low, high = np.sort(np.array([first, last], np.float32))
+    codes = grid.astype(np.float32)
     is_between = (low < codes) & (codes < high) & (label.low <= codes) & (codes <= label.high)
     return list(dict.fromkeys(grid[is_between].tolist()))
 

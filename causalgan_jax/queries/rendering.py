@@ -191,7 +191,7 @@ def _require_in_range(model: Model, peak: float) -> None:
 
 
 @functools.cache
-def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
+def _jitted(function: Callable[..., Any]) -> Any:
     return jax.jit(function, static_argnums=0)
 
 

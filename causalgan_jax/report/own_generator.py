@@ -27,7 +27,7 @@ def adapted(metrics: Numbers) -> Numbers:
 
 
 def _without_action(verdict: Numbers) -> Numbers:
-    advice = ADVICE.get(verdict["action"], verdict["advice"])
+    advice = ADVICE.get(verdict["action"]) or verdict["advice"]
     if verdict["action"] and verdict["name"] in OF_LABELS:
         advice += " The run's own report says how."
     return verdict | {"advice": advice, "action": ""}

@@ -16,7 +16,7 @@ from causalgan_jax.generators.editor.step import EditorRecipe
 from causalgan_jax.stage import Tree
 from causalgan_jax.training import devices
 from causalgan_jax.training.backbone_job import load_backbone
-from causalgan_jax.training.feed import Feed, known_weights
+from causalgan_jax.training.feed import Feed, Rows, known_weights
 from causalgan_jax.training.loop import Job
 from causalgan_jax.training.plan import EditorStage
 from causalgan_jax.training.progress import say
@@ -70,7 +70,7 @@ def _feed(config: ConfigDict, editor: Editor, examples: Examples) -> Feed:
     """A batch has half as many images as the GAN's, in whole groups on every device."""
     groups = drawn_groups(editor.schema, examples.codes, config.seed)
     numbers = np.arange(len(groups.members))
-    columns = {
+    columns: dict[str, Rows] = {
         "pixels": (examples.pixels, examples.images[groups.members]),
         "codes": (examples.filled, groups.members),
         "known": (known_weights(~np.isnan(examples.codes)), groups.members),

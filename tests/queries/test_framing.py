@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import causalgan_jax as cg
+from causalgan_jax.arrays.fields import Fields
 from causalgan_jax.data.images.windows import LOW_DEPTH, Window
 from causalgan_jax.model.framing import at_full_size, framed, framed_all, photo_format
 
@@ -100,3 +101,14 @@ def test_a_model_of_masks_scales_new_masks_but_not_its_own_samples(tiny_model):
     photos[1, 0] = 200
     for given in (photos, list(photos), list(map(Image.fromarray, photos))):
         np.testing.assert_array_equal(framed_all(model, given), [255 * photos[0], photos[1]])
+
+
+def test_fields_act_on_the_photographs_own_detail(cropping):
+    small, _, channels = cropping.image_model.shape
+    stripes = np.broadcast_to(np.uint8([80, 160] * 128)[:, None], (256, 256, channels))
+    photo = Image.fromarray(np.ascontiguousarray(stripes))
+    zeros = np.zeros((1, 4, 4, 1), np.float32)
+    halving = Fields(zeros.repeat(2, -1), zeros + np.float32(np.log(0.5)), zeros, zeros)
+    before = np.full((small, small, channels), 120, np.uint8)
+    edited = np.atleast_3d(at_full_size(cropping, photo, before, before // 2, halving))
+    np.testing.assert_allclose(edited[120:136, 120:136], stripes[120:136, 120:136] // 2, atol=1)

@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import chex
 import jax
@@ -11,7 +12,7 @@ import pytest
 import causalgan_jax as cg
 from causalgan_jax import pipeline
 from causalgan_jax.training.checkpoints import Checkpoints
-from causalgan_jax.training.plan import GeneratorStage, InverseStage, Plan
+from causalgan_jax.training.plan import EditorStage, InverseStage, Plan
 from causalgan_jax.training.progress import read_history
 from causalgan_jax.training.run_folder import RunFolder
 
@@ -26,11 +27,11 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
         ("demo", {"network": "stylegan", "steps": 11}, "stylegan", "local", InverseStage(3, 11)),
         ("demo", {"augment": True}, "dcgan", "local", InverseStage(300, 1500)),
         ("demo", {"recipe": "paper"}, "dcgan", "paper", InverseStage(300, 1500)),
-        ("custom", {}, "dcgan", "local", GeneratorStage("vae", 2000, "vae", "vae")),
+        ("custom", {}, "dcgan", "local", EditorStage(2000, ANY)),
         ("custom", {"recipe": "vae"}, "vae", "vae", None),
         ("custom", {"network": "vae"}, "vae", "vae", None),
         ("celeba_cpu", {"recipe": "vae"}, "vae", "vae", None),
-        ("celeba", {}, "dcgan", "local", GeneratorStage("vae", 20_000, "vae", "vae")),
+        ("celeba", {}, "dcgan", "local", EditorStage(20_000, "timm/resnet18.a1_in1k")),
     ],
 )
 def test_the_recipe_and_the_network_choose_each_other_and_the_editor(preset, settings, network, recipe, editor):

@@ -90,7 +90,8 @@ def real_effects(terms: Terms, design: Design, sums: Sums) -> Effects:
         later = slice(block.stop, None)
         own = orthogonal[block] - np.tensordot(lower[later, block].T, effects[later], 1)
         noise = freedom[block].sum() * variance
-        kept = _kept_share(np.square(own).sum((0, 3)), noise)
+        # A block that earlier terms determine has no freedom, and so no effect of its own.
+        kept = min(freedom[block].sum(), 1) * _kept_share(np.square(own).sum((0, 3)), noise)
         effects[block] = np.tensordot(inverse[block, block].T, own * kept[..., None], 1)
     return effects.astype(np.float32)
 

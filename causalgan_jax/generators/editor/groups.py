@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float32, Int
+from jaxtyping import Float32, Int, UInt8
 
-from causalgan_jax.arrays.shapes import Pixels
 from causalgan_jax.labels.kinds import Label
 
 GROUP_SIZE = 4
@@ -21,7 +20,7 @@ UNKNOWN = -1  # the bin of a gap
 class Examples(NamedTuple):
     """One epoch of the training images."""
 
-    pixels: Pixels  # of all images
+    pixels: UInt8[np.ndarray, "images side side channels"]  # of all images
     images: Int[np.ndarray, " n"]  # the place of each example in `pixels`
     codes: Float32[np.ndarray, "n labels"]  # NaN for a gap
     filled: Float32[np.ndarray, "n labels"]  # with the gaps drawn from the controller
@@ -38,7 +37,7 @@ def drawn_groups(labels: tuple[Label, ...], codes: Float32[np.ndarray, "n labels
     random = np.random.default_rng(seed)
     bins = np.stack([_binned(label, column) for label, column in zip(labels, codes.T, strict=True)], axis=1)
     editable = np.flatnonzero((bins != UNKNOWN).any(0))
-    edited = np.resize(editable, max(ROUNDS, len(editable)))
+    edited = np.resize(editable, max(ROUNDS, len(editable))).tolist()
     rounds = [_round(codes, bins, index, GROUPS // len(edited), random) for index in edited]
     return Groups(*map(np.concatenate, zip(*rounds, strict=True)))
 

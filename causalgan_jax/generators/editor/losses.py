@@ -15,7 +15,10 @@ from causalgan_jax.generators.shared.losses import fake_loss, real_loss
 from causalgan_jax.generators.shared.scaled_layers import halved
 from causalgan_jax.generators.shared.spill import Heatmaps
 
-EDGE = 1 / 12  # of an effect's largest squared length: where it is less, the label does not act
+# A label acts where its effect's mean square is above this share of the peak, or anyway above STRONG_EFFECT.
+EDGE = 1 / 12
+STRONG_EFFECT = 0.015  # so that of two changes the fainter keeps its region
+COLOUR_SHARE = 0.25  # of the colours' effect counts towards that, since it is noisier than the backbone's
 PIXELS_WEIGHT = 0.5  # of the last stage, beside 1 for each of the backbone's
 SIZE_WEIGHT = 0.01  # of an image's own squared change, beside that of the mean
 # An effect's mean square is not taken for less than this share of the other stages', nor for less than LEAST_EFFECT.
@@ -35,9 +38,11 @@ class EffectLosses(NamedTuple):
 
 
 def region_of(effects: Stages) -> Region:
-    """Near 1 where the real effect acts, and near 0 elsewhere, by the backbone's finest stage."""
-    squared_length = jnp.square(effects[2]).sum(-1, keepdims=True)
-    odds = jnp.square(squared_length / (EDGE * squared_length.max((1, 2), keepdims=True) + 1e-12))
+    """Near 1 where the real effect acts, and near 0 elsewhere, by the two finest stages."""
+    _, _, fine, colours = (jnp.square(effect).mean(-1, keepdims=True) for effect in effects)
+    mean_square = fine + COLOUR_SHARE * halved(colours)
+    edge = jnp.minimum(EDGE * mean_square.max((1, 2), keepdims=True), STRONG_EFFECT)
+    odds = jnp.square(mean_square / (edge + 1e-12))
     return odds / (1 + odds)
 
 

@@ -32,7 +32,7 @@ WEIGHTS = {
     "spill": 45,
     "change": 0.5,
     "variation": 1.5,
-    "stretch": 0.3,
+    "stretch": 3,
     "realism": 0.15,
 }
 PAIR_WEIGHT = 30  # of the distance to an image's partner, which then replaces all those losses
