@@ -40,6 +40,8 @@ nav:
       - guides/balance.md
       - guides/doubt.md
       - guides/counterfactuals.md
+      - guides/figures.md
+      - guides/chest.md
       - guides/chexpert.md
       - guides/own-generator.md
       - explorer.md

@@ -12,8 +12,9 @@ import numpy as np
 import causalgan_jax as cg
 from causalgan_jax import pipeline
 from causalgan_jax.data import demo
-from causalgan_jax.evaluation.judge.training import default_steps, obtain_judge
+from causalgan_jax.evaluation.judge.training import obtain_judge
 from causalgan_jax.training.loop import Loop
+from causalgan_jax.training.plan import default_judge_steps
 from causalgan_jax.training.run_folder import RunFolder
 
 N = 500
@@ -39,7 +40,7 @@ def main():
     for seed in flags.seeds:
         config, run = cg.get_config("demo"), RunFolder(flags.workdir / f"seed{seed}")
         config.seed = seed
-        model, steps = cg.train(config, run.path), default_steps(config.gan.steps)
+        model, steps = cg.train(config, run.path), default_judge_steps(config.gan.steps)
         judge = obtain_judge(run.config(), pipeline.run_dataset(run.path), steps, run, Loop(seed, steps, steps))
         print(f"| {seed} | {' | '.join(f'{share:.1%}' for share in shares_seen(model, judge))} |", flush=True)
 

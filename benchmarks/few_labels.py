@@ -12,8 +12,9 @@ import causalgan_jax as cg
 from causalgan_jax import pipeline
 from causalgan_jax.evaluation.images.obedience import obedience
 from causalgan_jax.evaluation.images.real_images import RealImages
-from causalgan_jax.evaluation.judge.training import default_steps, obtain_judge
+from causalgan_jax.evaluation.judge.training import obtain_judge
 from causalgan_jax.training.loop import Loop
+from causalgan_jax.training.plan import default_judge_steps
 from causalgan_jax.training.run_folder import RunFolder
 
 HIDDEN = 0.9
@@ -26,7 +27,7 @@ def main():
     flags = parser.parse_args()
     run = RunFolder(flags.judge_from)
     config, graph = run.config(), cg.load(run.path).graph
-    dataset, steps = pipeline.prepare(config, graph), default_steps(config.gan.steps)
+    dataset, steps = pipeline.prepare(config, graph), default_judge_steps(config.gan.steps)
     judge = obtain_judge(config, dataset, steps, run, Loop(config.seed, steps, steps))
 
     training = ~dataset.images.held_out

@@ -2,8 +2,7 @@
 
 python benchmarks/locality.py --workdir=DIR --out=DIR [--n=100]
 
-Each share is given by our judge and then by the second one. In --out, photographs.png shows real held-out images, and
-so falls under their licence.
+Each share is given by our judge and then by the second one. face_edits.py does the like for photographs.
 """
 
 import argparse
@@ -15,16 +14,14 @@ import numpy as np
 import causalgan_jax as cg
 from causalgan_jax import pipeline, sheets
 from causalgan_jax.backbones.dinov2 import load_dinov2
-from causalgan_jax.evaluation.counterfactuals import encoded
-from causalgan_jax.evaluation.images.edits import balanced_choice
 from causalgan_jax.evaluation.images.features import Features
 from causalgan_jax.evaluation.images.obedience import obedience
 from causalgan_jax.evaluation.images.real_images import RealImages
-from causalgan_jax.evaluation.judge import scores
 from causalgan_jax.evaluation.judge.probe import fit_probe
-from causalgan_jax.evaluation.judge.training import default_steps, obtain_judge
+from causalgan_jax.evaluation.judge.training import obtain_judge
 from causalgan_jax.evaluation.questions import changed, imposed
 from causalgan_jax.training.loop import Loop
+from causalgan_jax.training.plan import default_judge_steps
 from causalgan_jax.training.run_folder import RunFolder
 
 SMALL = "Mustache", "Eyeglasses", "Mouth_Slightly_Open", "Narrow_Eyes"
@@ -41,33 +38,27 @@ def flipped(model, people, index):
     return np.asarray(changed(model, people, dict(enumerate(codes.T))).images), codes[:, index]
 
 
-def flip_cells(model, judges, people, index):
-    images, asked = flipped(model, people, index)
-    beyond = np.abs(images.astype(int) - np.asarray(people.images))[:, BEYOND_THE_FACE].mean()
-    return images, f"{beyond:.2f} | {' / '.join(f'{np.mean(read(images)[:, index] == asked):.0%}' for read in judges)}"
+def judge_of(workdir, dataset):
+    run = RunFolder(workdir)
+    config = run.config()
+    steps = config.evaluation.judge_steps or default_judge_steps(config.gan.steps)
+    return obtain_judge(config, dataset, steps, run, Loop(config.seed, steps, steps))
 
 
-def report_flips(model, judges, real, n, out):
-    print("| flipped | samples: beyond the face | seen | photographs: beyond the face | seen | F1 of the edit |")
-    samples, pairs, edits = cg.sample(model, n=n, key=jax.random.key(0)), [], []
-    first_photos = encoded(model, real.pixels[real.held_out[:16]], real.codes[real.held_out[:16]])
+def report_flips(model, judges, n, out):
+    print("| flipped | beyond the face | seen |")
+    samples = cg.sample(model, n=n, key=jax.random.key(0))
+    before = np.asarray(samples.images)
+    pairs = []
     for index, label in enumerate(model.labels):
-        places = balanced_choice(label, real.codes[:, index], real.held_out, n)
-        photos = encoded(model, real.pixels[places], real.codes[places])
-        asked = 1 - real.codes[places, index]
-        edited = np.asarray(changed(model, photos, {index: asked}).images)
-        these = judges if label.name in SMALL else judges[:1]
-        (drawn, first), (_, second) = (flip_cells(model, these, people, index) for people in (samples, photos))
-        these = judges if label.name in ("Smiling", "Eyeglasses", "Male") else judges[:1]
-        f1 = " / ".join(f"{scores.f1(label, asked, read(edited)[:, index])[1]:.2f}" for read in these)
-        print(f"| {label.name} | {first} | {second} | {f1} |", flush=True)
+        after, asked = flipped(model, samples, index)
+        beyond = np.abs(after.astype(int) - before)[:, BEYOND_THE_FACE].mean()
+        seen = [np.mean(read(after)[:, index] == asked) for read in (judges if label.name in SMALL else judges[:1])]
+        print(f"| {label.name} | {beyond:.2f} | {' / '.join(f'{share:.0%}' for share in seen)} |", flush=True)
         # The first individuals who lack the label, then with it.
         lacking = np.flatnonzero(np.asarray(samples.codes)[:, index] == 0)[: SHOWN // 2]
-        pairs.append(np.stack([np.asarray(samples.images)[lacking], drawn[lacking]], 1).reshape(-1, 64, 64, 3))
-        edits.append(flipped(model, first_photos, index)[0])
+        pairs.append(np.stack([before[lacking], after[lacking]], 1).reshape(-1, 64, 64, 3))
     sheets.sheet(pairs, [f"{name}: 0, then 1" for name in model.graph.names]).save(out / "pairs.png")
-    captions = ["the first held-out photographs", *(f"{name} reversed" for name in model.graph.names)]
-    sheets.sheet([first_photos.images, *edits], captions).save(out / "photographs.png")
 
 
 def report_combinations(model, judges, n, out):
@@ -94,13 +85,12 @@ def main():
     parser.add_argument("--n", type=int, default=100)
     flags = parser.parse_args()
     flags.out.mkdir(parents=True, exist_ok=True)
-    model, run = cg.load(flags.workdir), RunFolder(flags.workdir)
-    config = run.config()
-    dataset, steps = pipeline.run_dataset(run.path), config.evaluation.judge_steps or default_steps(config.gan.steps)
-    real, own = RealImages.of(dataset), obtain_judge(config, dataset, steps, run, Loop(config.seed, steps, steps))
+    model = cg.load(flags.workdir)
+    dataset = pipeline.run_dataset(flags.workdir)
+    real = RealImages.of(dataset)
     patches = Features(load_dinov2("facebook/dinov2-small")).patches
-    judges = own.read, fit_probe(model.encoding, patches, real, n=3000).read
-    report_flips(model, judges, real, flags.n, flags.out)
+    judges = judge_of(flags.workdir, dataset).read, fit_probe(model.encoding, patches, real, n=3000).read
+    report_flips(model, judges, flags.n, flags.out)
     report_combinations(model, judges, flags.n, flags.out)
     for read in judges:
         found = obedience(model, read, real, per_label=flags.n, max_real=10 * flags.n).numbers
