@@ -2,7 +2,7 @@
 
 python benchmarks/face_edits.py --out=DIR [--photos=FOLDER] WORKDIR [WORKDIR ...]
 
-Each share that is seen is given by the first run's judge and then by the second judge. No editor is trained with either.
+Edits are read by the first run's judge and by the second judge. No editor is trained with either.
 --photos names a folder of aligned CelebA photographs, whose first sixteen are edited at their own size. That sheet
 falls under their licence.
 """

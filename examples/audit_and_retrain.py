@@ -46,7 +46,7 @@ def train_generator(table, photos, workdir):
     config.graph = "Young -> Male -> Smiling"  # the first edge stands for the choice of celebrities
     config.data.size = SIDE
     config.gan.update(steps=4000, width=16)
-    config.encoder.steps = 800
+    config.encoder.update(network="vae", steps=2000)
     config.evaluation.judge_steps = 0
     return cg.train(config, workdir, labels=table[LABELS].reset_index(drop=True), images=photos)
 
