@@ -67,7 +67,7 @@ class ImageModel:
         return after
 
     def edit_fields(self, weights: Tree, latent: Latent, labels: Codes) -> Fields | None:
-        # Only the built-in editor has these, with which a photograph is edited at its own size.
+        """Only for the built-in editor: the fields with which it edits a photograph at its own size."""
         return None
 
     def accepts_latent(self, latent: Latent) -> bool:
