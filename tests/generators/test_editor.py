@@ -166,6 +166,8 @@ def test_the_editor_finds_true_counterfactuals_despite_gaps(config, resnet_folde
     with_gaps = table[:560].mask(rng.random((560, 2)) < 0.2)
     cg.save(cg.train(config, tmp_path / "run", labels=with_gaps, images=photos[:560]), tmp_path / "shared")
     model = cg.load(tmp_path / "shared")
+    restored = cg.train(config, tmp_path / "run", labels=with_gaps, images=photos[:560])
+    chex.assert_trees_all_equal(restored.image_weights, model.image_weights)
 
     read = cg.encode(model, photos[560:], key=jax.random.key(0)).to_dataframe()
     assert np.mean(read.site.to_numpy() == table.site[560:]) > 0.95

@@ -30,11 +30,8 @@ def shapes(editor: Editor, layers: Layers) -> Tree:
     arch = editor.architecture
     pictures = jax.ShapeDtypeStruct((editor.terms.count, *editor.shape), np.float32)
     stages = jax.eval_shape(functools.partial(unit_features, arch), layers, pictures)
-    space = {
-        "layers": layers,
-        "means": [np.zeros((1, 1, stage.shape[-1]), np.float32) for stage in stages],
-        "whitening": [np.eye(stage.shape[-1], dtype=np.float32) for stage in stages],
-    }
+    means = [np.zeros((1, 1, stage.shape[-1]), np.float32) for stage in stages]
+    space = feature_space(layers, means, [np.eye(stage.shape[-1], dtype=np.float32) for stage in stages])
     return {"space": space, "effects": jax.eval_shape(lambda x: frozen_features(space, arch, x), pictures)}
 
 
@@ -44,7 +41,9 @@ def measured(editor: Editor, layers: Layers, examples: Examples, *, flip: bool) 
     arch = editor.architecture
     chosen = _chosen(terms, examples)
     for_whitening = _chunks(examples.pixels, examples.images[chosen[:WHITENING_IMAGES]])
-    space = feature_space(Backbone.measured(layers, arch, for_whitening, flip=flip))
+    backbone = Backbone.measured(layers, arch, for_whitening, flip=flip)
+    means = [moments.mean.mean(1, keepdims=True) for moments in backbone.real]
+    space = feature_space(layers, means, backbone.whitening)
     features = jax.jit(functools.partial(_features_of_pixels, arch))
     space_on_device = jax.device_put(space)
 
