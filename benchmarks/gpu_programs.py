@@ -49,6 +49,7 @@ class Recorder:
             self.programs[lowered.as_text()] = traced, lowered
             return jitted(*arguments, **keywords) if self.computes else zeros(jitted.eval_shape(*arguments, **keywords))
 
+        call.eval_shape = jitted.eval_shape
         return call
 
 
