@@ -12,6 +12,7 @@ from causalgan_jax.backbones.weights import REVISIONS, fetch
 from causalgan_jax.files import paths
 from causalgan_jax.main import main
 from causalgan_jax.training import backbone_job
+from causalgan_jax.training.plan import EditorStage
 from causalgan_jax.training.run_folder import RunFolder
 
 MODEL = "timm/resnet18.a1_in1k"
@@ -90,14 +91,14 @@ def test_one_failure_is_outlasted_and_the_pinned_revision_is_fetched_once(hub, r
     assert not hub.asked
 
 
-def test_a_restart_on_another_machine_needs_no_hub(hub, config, tmp_path, monkeypatch):
-    config.gan.backbone = MODEL
+def test_a_restart_on_another_machine_needs_no_hub(hub, tmp_path, monkeypatch):
+    stage = EditorStage(1, MODEL)
     run = RunFolder(tmp_path / "run")
-    layers = backbone_job.load_backbone(config, run)
-    backbone_job.keep_backbone(config, layers, run)
+    layers = backbone_job.load_backbone(stage, run)
+    backbone_job.keep_backbone(MODEL, layers, run)
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
     hub.failures = [503] * 10
-    assert (backbone_job.load_backbone(config, run)["conv1"][0] == layers["conv1"][0]).all()
+    assert (backbone_job.load_backbone(stage, run)["conv1"][0] == layers["conv1"][0]).all()
     with pytest.raises(cg.TransientError):
-        backbone_job.load_backbone(config, None)
+        backbone_job.load_backbone(stage, None)

@@ -13,6 +13,7 @@ from causalgan_jax.backbones.resnet import load_resnet, resnet_features
 from causalgan_jax.generators.shared.backbone import Backbone
 from causalgan_jax.generators.shared.layers import Architecture
 from causalgan_jax.training import backbone_job
+from causalgan_jax.training.plan import GeneratorStage
 from causalgan_jax.training.run_folder import RunFolder
 
 ARCH = Architecture(28, 1, 4)
@@ -67,13 +68,14 @@ def test_real_images_are_at_no_distance_and_others_have_its_gradient(resnet_fold
     np.testing.assert_allclose(distance(0.5)[1], (distance(0.51)[0] - distance(0.49)[0]) / 0.02, rtol=0.03)
 
 
-def test_a_run_measures_its_images_once(config, resnet_folder, tmp_path, monkeypatch):
+def test_a_run_measures_its_images_once(resnet_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(backbone_job, "IMAGES", 64)
-    config.gan.backbone, config.data.flip, run = str(resnet_folder), False, RunFolder(tmp_path)
+    stage = GeneratorStage("gan", 1, "dcgan", "local", str(resnet_folder))
+    run = RunFolder(tmp_path)
 
     def obtained(*chunks):
         feed = mock.Mock(take=mock.Mock(side_effect=[{"pixels": chunk} for chunk in chunks]))
-        return backbone_job.obtain_backbone(config, ARCH, feed, run)
+        return backbone_job.obtain_backbone(stage, ARCH, feed, run, flip=False)
 
     first, second = np.random.default_rng(0).integers(256, size=(2, 1, 1, 32, 28, 28, 1), dtype=np.uint8)
     measured = obtained(first, second)
