@@ -28,6 +28,7 @@ from causalgan_jax.evaluation.real_effect import Edits, Observed, match_real_eff
 
 REAL_IMAGES = 2400
 EDITS = 48
+CROP = 148
 KEY = jax.random.key(0)
 
 
@@ -78,6 +79,7 @@ def report_edited_samples(model, judges, out):
 
 def draw_photographs(model, folder, path):
     """The labels are read from the photographs, and descendants follow."""
+    model = model.replace(crop=CROP, source_side=None)  # the run's own images may have been cropped beforehand
     people = cg.encode(model, sorted(folder.iterdir())[:16], key=KEY)
     rows = {"photographs": people.at_full_size(model)}
     for name in model.graph.names:

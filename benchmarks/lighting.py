@@ -1,6 +1,6 @@
 """How near does an edit come to the real photograph of the same person under another light?
 
-python benchmarks/lighting.py --data=DIR --workdir=DIR [--network=editor] [--steps=800] [--unpaired]
+python benchmarks/lighting.py --data=DIR --workdir=DIR [--network=editor] [--steps=600] [--unpaired]
 
 DIR holds Extended Yale B as images.zip, and labels.csv with `subject_id`, `azimuth`, `elevation`, `angle`, `suspect`
 and `split`. With --unpaired, training is not told which photographs show one person. The pictures may not be published.
@@ -73,6 +73,6 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--workdir", type=Path, required=True)
     parser.add_argument("--network", default="editor")
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--unpaired", action="store_true")
     main(parser.parse_args())

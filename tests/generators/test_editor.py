@@ -184,6 +184,5 @@ def test_the_editor_finds_true_counterfactuals_despite_gaps(config, resnet_folde
     np.testing.assert_array_equal(before, drawn(table[560:], large_textures))
     left = np.abs(after - truth).mean() / np.abs(before - truth).mean()
     realised = np.sum((after - before) * (truth - before)) / np.square(truth - before).sum()
-    print(left, realised)
-    assert left < 0.5
+    assert left < 0.4
     assert 0.75 < realised < 1.25
