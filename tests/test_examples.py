@@ -43,6 +43,7 @@ def test_the_guides_generator_draws_the_true_counterfactual(tiny_run, tmp_path, 
     np.testing.assert_array_equal(men.images, draw_faces(men.labels, names["women"].image_noise, 32))
 
 
+@pytest.mark.slow
 def test_a_flow_inverts_its_own_samples(tiny_run, tmp_path):
     own = example("flow_matching")
     own.main(tiny_run, tmp_path, 20, own.Flow(shape=(16, 16, 3), width=8, blocks=1))

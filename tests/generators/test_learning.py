@@ -88,6 +88,7 @@ def error(draw, codes):
     )
 
 
+@pytest.mark.slow
 def test_the_vae_gives_real_pictures_their_true_counterfactuals_also_with_labels_that_it_never_saw():
     generator, variables = trained("vae", 400, "vae")
     gan, weights, data = Vae(generator), {"generator": variables}, examples(np.random.default_rng(3), 32)
